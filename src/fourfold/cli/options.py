@@ -1,0 +1,104 @@
+"""What the commands share: the options that describe a classifier, and how a command fails."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from fourfold import Confusion, InputError, MergeError, StateError
+from fourfold.tables.spelling import as_integer
+
+
+class Kind(StrEnum):
+    probability = "probability"
+    logit = "logit"
+    rank = "rank"
+
+
+LabelsOption = Annotated[
+    str | None, typer.Option("--labels", metavar="A,B,...", help="The classes, in order. Others are errors.")
+]
+PositiveOption = Annotated[
+    str | None, typer.Option("--positive", metavar="LABEL", help="The positive class. For 0 and 1 it is 1.")
+]
+ThresholdOption = Annotated[
+    float | None, typer.Option("--threshold", metavar="T", help="A score of T or more is positive.")
+]
+KindOption = Annotated[
+    Kind | None, typer.Option("--kind", help="What the scores are; probabilities unless told otherwise.")
+]
+SkipMissingOption = Annotated[
+    bool, typer.Option("--skip-missing", help="Leave out rows with an empty cell, and say how many.")
+]
+
+# The library's messages name keyword arguments; on the command line the remedy is a flag.
+_FLAGS = {
+    'missing="skip"': "--skip-missing",
+    "missing='skip'": "--skip-missing",
+    'kind="logit"': "--kind logit",
+    'kind="rank"': "--kind rank",
+    "threshold=": "--threshold",
+    "positive=": "--positive",
+    "labels=": "--labels",
+}
+
+
+def build_template(
+    *,
+    scores: bool,
+    labels: str | None = None,
+    positive: str | None = None,
+    threshold: float | None = None,
+    kind: Kind | None = None,
+    skip_missing: bool = False,
+    text: bool = False,
+) -> Any:
+    """The `Scores` or `Confusion` that the options describe.
+
+    `labels` and `positive` are read as integers if all of them are, unless `text` keeps them as written.
+    """
+    classes = [] if labels is None else [label.strip() for label in labels.split(",")]
+    declared = classes if positive is None else [*classes, positive.strip()]
+    if "" in declared:
+        raise InputError("--labels and --positive cannot hold an empty label")
+    integers = [as_integer(label) for label in declared]
+    values = declared if text or None in integers else integers
+    settings: dict[str, Any] = {
+        "labels": values[: len(classes)] or None,
+        "positive": None if positive is None else values[-1],
+        "missing": "skip" if skip_missing else "raise",
+    }
+    if scores:
+        from fourfold import Scores
+
+        thresholds = None if threshold is None else (threshold,)
+        return Scores(kind=str(kind or Kind.probability), thresholds=thresholds, **settings)
+    if kind is not None:
+        raise InputError("--kind describes scores, so it needs --score")
+    return Confusion(threshold=threshold, **settings)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn bad input into one message on standard error and exit status 2. Also works as a decorator."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # a reader such as `head` has seen enough, and typer ends quietly
+    except (InputError, MergeError, StateError, OSError, ModuleNotFoundError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            message = f"{error.filename}: {error.strerror}"
+        for keyword, flag in _FLAGS.items():
+            message = message.replace(f" {keyword}", f" {flag}")
+        warn(message)
+        raise typer.Exit(2) from None
+
+
+def warn(message: str) -> None:
+    """Write one line to standard error. Control characters from the user's data are spelled out."""
+    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+    print(f"fourfold: {printable}", file=sys.stderr)
