@@ -1,0 +1,61 @@
+"""Reduces per-class scores. Ties go to the lowest column, and a row that holds NaN gives -1."""
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.kernels.compiler import kernel
+
+_WIDE = 48  # From about here NumPy's vectorised argmax beats a scalar loop.
+
+
+def argmax(scores: Array) -> Array:
+    """The best column of each row of a float32 or float64 matrix, in any memory order."""
+    rows, columns = scores.shape
+    best = np.empty(rows, np.int64)
+    if scores.strides[0] < scores.strides[1] and rows > 1:
+        _argmax_planes[scores.dtype](np.ascontiguousarray(scores.T), np.empty(rows, scores.dtype), best)
+    elif columns < _WIDE:
+        _argmax_rows[scores.dtype](np.ascontiguousarray(scores), best)
+    else:
+        scores.argmax(axis=1, out=best)  # It stops at a NaN.
+        best[np.isnan(scores[np.arange(rows), best])] = -1
+    return best
+
+
+@kernel("const T[:,:], int64[:]")
+def _argmax_rows(scores: Array, out: Array) -> None:
+    for i in range(scores.shape[0]):
+        top, best = scores[i, 0], 0
+        broken = top != top
+        for j in range(1, scores.shape[1]):
+            score = scores[i, j]
+            best = j if score > top else best
+            top = score if score > top else top
+            broken |= score != score
+        out[i] = -1 if broken else best
+
+
+@kernel("const T[:,:], T[:], int64[:]")
+def _argmax_planes(planes: Array, top: Array, out: Array) -> None:
+    """For (classes, rows), the order of segmentation logits. It vectorises across the rows."""
+    for i in range(planes.shape[1]):
+        top[i], out[i] = -np.inf, 0
+    for j in range(planes.shape[0]):
+        for i in range(planes.shape[1]):
+            score = planes[j, i]
+            out[i] = j if score > top[i] else out[i]
+            top[i] = score if score > top[i] or score != score else top[i]
+    for i in range(planes.shape[1]):
+        out[i] = -1 if top[i] != top[i] else out[i]
+
+
+@kernel("const T[:,:], const int64[:], const int64[:], int64[:]")
+def rank_of(scores: Array, rows: Array, columns: Array, out: Array) -> None:
+    """How many columns of row `rows[i]` come before `columns[i]`."""
+    for i in range(len(rows)):
+        row, column = rows[i], columns[i]
+        own = scores[row, column]
+        ahead = 0
+        for j in range(scores.shape[1]):
+            ahead += (scores[row, j] > own) | ((scores[row, j] == own) & (j < column))
+        out[i] = ahead

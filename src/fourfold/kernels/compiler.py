@@ -1,0 +1,105 @@
+"""Compiles kernels on first use, so that importing fourfold does not import numba."""
+
+import contextlib
+import os
+import re
+import threading
+import types
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ARGUMENT = re.compile(r"(const )?(strided )?(\w+)(\[[:,]+\])?")
+_unregistered: list[Callable[..., Any]] = []
+_compiling = threading.RLock()
+
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of a compilation would inherit numba's lock, held for ever.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
+
+class Kernel(dict[Any, Callable[..., Any]]):
+    """A serial loop that releases the GIL. Call it, or `kernel[dtype]` if its signature has a `T`."""
+
+    def __init__(self, function: Callable[..., Any], signature: str) -> None:
+        self.function = function
+        self.signature = signature
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self[None](*arguments)
+
+    def __missing__(self, dtype: Any) -> Callable[..., Any]:
+        with _compiling:
+            if dtype not in self:
+                self[dtype] = _compile(self.function, self.signature, np.dtype(dtype).name)
+            return self[dtype]
+
+
+def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
+    """Declare a kernel's arguments, as in `"const T[:,:], int64, float64[:]"`.
+
+    Arrays are C-contiguous unless marked `strided`. A `const` one may be read-only, as Arrow's are.
+    """
+    return lambda function: Kernel(function, signature)
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call a function. Keep it in their file: numba's cache notices edits to no other."""
+    _unregistered.append(function)
+    return function
+
+
+def _compile(function: Any, signature: str, generic: str) -> Callable[..., Any]:
+    import numba.extending
+
+    while _unregistered:
+        numba.extending.register_jitable(inline="always")(_unregistered.pop())
+    arguments = []
+    for const, strided, name, axes in _ARGUMENT.findall(signature):
+        element = getattr(numba.types, generic if name == "T" else name)
+        if axes:
+            element = numba.types.Array(
+                element, axes.count(":"), "A" if strided else "C", readonly=bool(const)
+            )
+        arguments.append(element)
+
+    # Processes that cache different signatures under one name can corrupt it, so each gets its own.
+    named = types.FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{generic}"
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        compiled = numba.njit(cache=True, **options)(named)
+        _compile_through_cache(compiled, tuple(arguments))
+    except Exception:  # No writable directory, a full disk, or a cache that stays unreadable.
+        compiled = numba.njit(**options)(named)
+        compiled.compile(tuple(arguments))
+    compiled.disable_compile()
+    return compiled  # type: ignore[no-any-return]
+
+
+def _compile_through_cache(compiled: Any, arguments: tuple[Any, ...]) -> None:
+    """numba runs whatever machine code its cache holds, so keep a checksum beside it."""
+    folder = Path(compiled.stats.cache_path)
+    stem = f"{compiled.__module__.rpartition('.')[2]}.{compiled.py_func.__qualname__}"
+    seal = folder / f"{stem}.crc"
+
+    def files() -> list[Path]:
+        return sorted(folder.glob(f"{stem}-*.nb[ci]"))
+
+    def checksum() -> bytes:
+        return b"%d" % zlib.crc32(b"".join(path.read_bytes() for path in files()))
+
+    if not seal.exists() or seal.read_bytes() != checksum():
+        for path in files():
+            path.unlink(missing_ok=True)
+    compiled.compile(arguments)
+    if compiled.stats.cache_misses:
+        with contextlib.suppress(OSError):
+            seal.write_bytes(checksum())
