@@ -1,0 +1,150 @@
+"""The settings that say how labels are read: `labels`, `positive`, `ignore` and `missing`."""
+
+from collections.abc import Mapping, Set
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array, Label, Traits
+from fourfold.inputs.column import Column
+from fourfold.inputs.rows import Labels, Rows, show
+from fourfold.inputs.vocabulary import Vocabulary, as_array, as_label, kind_of
+
+MAX_DECLARED = 1 << 24
+
+
+def label_setting(value: Any, argument: str) -> Label:
+    label = as_label(value.item() if getattr(value, "shape", None) == () else value)
+    if label is None:
+        raise InputError(f"{argument} has {show(value)}, but labels are 64-bit integers or strings")
+    return label
+
+
+def label_list(labels: Any, argument: str = "labels") -> list[Label]:
+    """A sequence of distinct labels of one kind."""
+    if isinstance(labels, str | bytes | Set | Mapping) or not hasattr(labels, "__iter__"):
+        raise InputError(f"{argument} must be an ordered sequence such as a list; got {show(labels)}")
+    items = labels.tolist() if hasattr(labels, "tolist") else labels
+    found: dict[Label, None] = {}
+    for item in items:
+        label = label_setting(item.as_py() if hasattr(item, "as_py") else item, argument)
+        if label in found:
+            raise InputError(f"{argument} has {show(label)} twice. List each label once")
+        found[label] = None
+    if len(set(map(type, found))) != 1:
+        raise InputError(
+            f"{argument} must be all integers or all strings, and not empty; got {show(list(found))}"
+        )
+    return list(found)
+
+
+def threshold_setting(value: Any, argument: str = "threshold") -> float:
+    number = value.item() if getattr(value, "shape", None) == () else value
+    if not isinstance(number, Real) or number != number:
+        raise InputError(f"{argument} must be a number; got {show(value)}")
+    return float(number) + 0.0  # No negative zero, which would save differently.
+
+
+def implied_positive(labels: list[Label]) -> int | None:
+    """1 if the labels lie within {0, 1} or within {-1, 1}."""
+    return 1 if set(labels) <= {0, 1} or set(labels) <= {-1, 1} else None
+
+
+class LabelRules:
+    """Checked settings. They never change, so accumulators may share them."""
+
+    def __init__(self, labels: Any, positive: Any, ignore: Any, missing: str) -> None:
+        if missing not in ("raise", "skip"):
+            raise InputError(f'missing must be "raise" or "skip"; got {show(missing)}')
+        self.missing = missing
+        self.positive = None if positive is None else label_setting(positive, "positive")
+        self.ignore = None if ignore is None else label_setting(ignore, "ignore")
+        self.declared: Vocabulary | None = None
+        if isinstance(labels, int | np.integer) and not isinstance(labels, bool):
+            if not 1 <= labels <= MAX_DECLARED:
+                raise InputError(f"labels must be from 1 to {MAX_DECLARED:,} classes; got {labels}")
+            self.declared = Vocabulary(np.arange(labels))
+        elif labels is not None:
+            self.declared = Vocabulary(as_array(label_list(labels)))
+        if self.positive is not None and self.positive == self.ignore:
+            raise InputError(
+                f"positive and ignore are both {show(self.ignore)}. An ignored class is never counted"
+            )
+        if self.positive is not None and self.declared is not None and self.declared.code(self.positive) < 0:
+            raise InputError(f"positive is {show(self.positive)}, which is not among {self.describe()}")
+        example = self.positive if self.declared is None else self.declared.labels[0]
+        self.traits: Traits = {} if example is None else {"labels": kind_of(example)}
+
+    def settings(self) -> dict[str, Any]:
+        labels: Any = self.declared
+        if labels is not None:
+            labels = labels.size if labels.first == 0 else labels.labels.tolist()
+        return {"labels": labels, "positive": self.positive, "ignore": self.ignore, "missing": self.missing}
+
+    def describe(self) -> str:
+        assert self.declared is not None
+        return f"the {self.declared.size} labels {show(self.declared.labels[:7].tolist())}"
+
+    def positive_among(self, vocabulary: Vocabulary) -> Label | None:
+        """The positive class of a state that has these labels."""
+        if self.positive is not None or vocabulary.size > 3:
+            return self.positive
+        labels = [label for label in vocabulary.labels.tolist() if label != self.ignore]
+        return None if self.ignore == 1 else implied_positive(labels)
+
+    def require_binary(self) -> None:
+        """Refuse settings under which `is_positive` would have no meaning."""
+        if self.positive_among(self.declared or Vocabulary()) is None:
+            raise InputError("binary scores need a positive class. Name it with positive=")
+
+    def encode(self, rows: Rows, argument: str, column: Column, labels: Labels) -> Array:
+        """The position of each label among the declared ones."""
+        assert self.declared is not None
+        codes = (
+            self.declared.find(labels.values)
+            if labels.names is None
+            else self.declared.find(labels.names)[labels.values]
+        )
+        if codes.min() < 0:
+            remedy = f", which is not among {self.describe()}. Add it to labels="
+            raise rows.refuse(
+                argument, column, codes < 0, remedy + ", or set ignore=" * (argument == "y_true")
+            )
+        return codes
+
+    def is_positive(self, rows: Rows, traits: Traits) -> Array:
+        """True where the truth of sifted rows is the positive class."""
+        labels = rows.labels("y_true", rows.truth, traits if self.traits else {})
+        if self.declared is not None:
+            self.encode(rows, "y_true", rows.truth, labels)
+        if self.positive is not None or self.declared is not None:
+            return matches(labels, 1 if self.positive is None else self.positive)
+        positive = matches(labels, 1)
+        if not positive.all():
+            negative = rows.truth.item(int(positive.argmin()))
+            negative = traits.setdefault("negative labels", int(negative)) if negative in (0, -1) else 0
+            known = positive | matches(labels, negative)
+            if not known.all():
+                remedy = ", but the truth must lie within {0, 1} or within {-1, 1} unless you set positive="
+                raise rows.refuse("y_true", rows.truth, ~known, remedy)
+        return positive
+
+    def is_positive_one(self, label: Label, traits: Traits) -> bool | None:
+        """`is_positive` for one label; None if it is ignored or refused, or would settle a trait."""
+        if label == self.ignore:
+            return None
+        if self.declared is not None:
+            accepted = self.declared.code(label) >= 0
+        elif self.positive is not None:
+            accepted = type(label) is type(self.positive)
+        else:
+            accepted = label in (1, traits.get("negative labels"))
+        return label == (1 if self.positive is None else self.positive) if accepted else None
+
+
+def matches(labels: Labels, label: Label) -> Array:
+    if labels.names is not None:
+        return np.asarray((labels.names == label)[labels.values])
+    return np.asarray(labels.values == label)

@@ -1,0 +1,69 @@
+"""torch and JAX arrays. Those on a GPU stay there until they are reduced, or are needed whole."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array
+from fourfold.inputs.column import BFLOAT16, Column
+
+
+def on_host(tensor: Any) -> bool:
+    if hasattr(tensor, "is_cpu"):
+        return bool(tensor.is_cpu)
+    return all(device.platform == "cpu" for device in tensor.devices())
+
+
+def from_torch(tensor: Any, argument: str) -> Column:
+    if tensor.is_meta or tensor.is_complex() or tensor.layout != sys.modules["torch"].strided:
+        raise InputError(f"{argument} must be a dense tensor of real numbers. Convert it first")
+    return Column(_download(tensor) if on_host(tensor) else tensor.detach())
+
+
+def from_jax(array: Any, argument: str) -> Column:
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise InputError(f"{argument} is being traced by JAX and has no values. Update outside jit")
+    return Column(_download(array) if on_host(array) else array)
+
+
+def _download(tensor: Any) -> Array:
+    if not hasattr(tensor, "is_cpu"):
+        array = np.asarray(tensor)
+        return array.view(BFLOAT16) if array.dtype.name == "bfloat16" else array
+    torch = sys.modules["torch"]
+    if tensor.dtype is torch.bfloat16:
+        return np.asarray(tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16))
+    if tensor.is_floating_point() and tensor.element_size() == 1:
+        tensor = tensor.float()
+    return np.asarray(tensor.numpy(force=True))
+
+
+def to_numpy(values: Any) -> Array:
+    """A chunk as a NumPy array in native byte order, with narrow floats widened to float32."""
+    array = values if type(values) is np.ndarray else _download(values)
+    dtype = array.dtype
+    if dtype.kind == "V":
+        if dtype == BFLOAT16 or dtype.name == "bfloat16":
+            return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+        return array.astype(np.float32) if dtype.name.startswith("float") else array
+    if dtype.kind == "f" and dtype.char not in "fd":
+        return array.astype(np.float32 if dtype.itemsize < 4 else np.float64)
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+
+
+def move_last(values: Any, axis: int) -> Any:
+    """A view with `axis` at the end."""
+    order = [*range(axis), *range(axis + 1, values.ndim), axis]
+    return values.permute(order) if hasattr(values, "permute") else values.transpose(order)
+
+
+def widen(scores: Any) -> Any:
+    """Device scores in the precision that they are compared in: float32 for narrower floats."""
+    name = str(scores.dtype).removeprefix("torch.")
+    if name in ("float32", "float64"):
+        return scores
+    if hasattr(scores, "is_cpu"):
+        return scores.float() if "float" in name else scores.double()
+    return scores.astype(np.float32)
