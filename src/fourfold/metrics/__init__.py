@@ -1,0 +1,1 @@
+"""Formulas and intervals: pure functions of counts."""

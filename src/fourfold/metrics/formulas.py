@@ -1,0 +1,155 @@
+"""Every metric that follows from per-class counts.
+
+Counts are float arrays whose last axis runs over the classes, so one formula serves a state and a thousand
+resampled ones. 0/0 gives NaN; callers silence NumPy's warning about it.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array
+
+
+class Counts(NamedTuple):
+    """Each class against the rest."""
+
+    tp: Array
+    fp: Array
+    fn: Array
+    tn: Array
+
+
+def complete(tp: Array, fp: Array, fn: Array) -> Counts:
+    """Add the true negatives, for rows that have one label each."""
+    if tp.shape[-1] == 2:
+        return Counts(tp, fp, fn, tp[..., ::-1].copy())
+    support = tp + fn
+    if tp.dtype.kind == "i":
+        return Counts(tp, fp, fn, support.sum(-1, keepdims=True) - support - fp)
+    # Subtracting weights from the total would leave rounding errors where a ratio should be 0/0.
+    negatives, rejected = _others(support), _others(tp + fp)
+    tn = np.where(negatives < rejected, negatives - fp, rejected - fn)
+    return Counts(tp, fp, fn, np.where(tn > 1e-14 * np.minimum(negatives, rejected), tn, _others(tp)))
+
+
+def _others(values: Array) -> Array:
+    """For each class, the sum over all the others."""
+    sums = np.zeros_like(values)
+    sums[..., 1:] += values[..., :-1].cumsum(-1)
+    sums[..., :-1] += values[..., :0:-1].cumsum(-1)[..., ::-1]
+    return sums
+
+
+PROPORTIONS: dict[str, Callable[[Counts], tuple[Array, Array]]] = {
+    "precision": lambda c: (c.tp, c.tp + c.fp),
+    "recall": lambda c: (c.tp, c.tp + c.fn),
+    "specificity": lambda c: (c.tn, c.tn + c.fp),
+    "npv": lambda c: (c.tn, c.tn + c.fn),
+    "fpr": lambda c: (c.fp, c.fp + c.tn),
+    "fnr": lambda c: (c.fn, c.fn + c.tp),
+    "fdr": lambda c: (c.fp, c.fp + c.tp),
+    "false_omission_rate": lambda c: (c.fn, c.fn + c.tn),
+    "jaccard": lambda c: (c.tp, c.tp + c.fp + c.fn),
+    "prevalence": lambda c: (c.tp + c.fn, c.tp + c.fn + c.fp + c.tn),
+}
+"""Metrics that are a share of rows, as (successes, trials). They get Wilson's interval."""
+
+
+def _share(name: str) -> Callable[[Counts], Array]:
+    parts = PROPORTIONS[name]
+    return lambda c: np.divide(*parts(c))
+
+
+_recall, _specificity = _share("recall"), _share("specificity")
+
+
+def _fbeta(c: Counts, beta: float) -> Any:
+    if beta > 1e100:
+        return _recall(c)
+    hits = (1 + beta * beta) * c.tp
+    return hits / (hits + beta * beta * c.fn + c.fp)
+
+
+PER_CLASS: dict[str, Callable[..., Array]] = {
+    **{name: _share(name) for name in PROPORTIONS},
+    "fbeta": _fbeta,
+    "youden": lambda c: _recall(c) + _specificity(c) - 1,
+    "markedness": lambda c: c.tp / (c.tp + c.fp) + c.tn / (c.tn + c.fn) - 1,
+    "gmean": lambda c: np.sqrt(_recall(c) * _specificity(c)),
+    "positive_likelihood_ratio": lambda c: _recall(c) / (c.fp / (c.fp + c.tn)),
+    "negative_likelihood_ratio": lambda c: c.fn / (c.fn + c.tp) / _specificity(c),
+    "diagnostic_odds_ratio": lambda c: c.tp * c.tn / (c.fp * c.fn),
+}
+
+
+def _covariance(c: Counts) -> Any:
+    # Summed class by class, no term is of the order of the squared total, so nothing large cancels.
+    return (c.tp * c.tn - c.fp * c.fn).sum(-1)
+
+
+def _mcc(c: Counts) -> Any:
+    true, predicted = ((c.tp + c.fn) * (c.fp + c.tn)).sum(-1), ((c.tp + c.fp) * (c.fn + c.tn)).sum(-1)
+    return np.clip(_covariance(c) / true / np.sqrt(predicted / true), -1, 1)
+
+
+def _balanced_accuracy(c: Counts) -> Any:
+    return np.nansum(_recall(c), -1) / (c.tp + c.fn > 0).sum(-1)
+
+
+OVERALL: dict[str, Callable[[Counts], Array]] = {
+    "accuracy": lambda c: c.tp.sum(-1) / (c.tp + c.fn).sum(-1),
+    "error_rate": lambda c: c.fn.sum(-1) / (c.tp + c.fn).sum(-1),
+    "balanced_accuracy": _balanced_accuracy,
+    "mcc": _mcc,
+    "kappa": lambda c: _covariance(c) / ((c.tp + c.fn) * (c.fn + c.tn)).sum(-1),
+}
+"""Metrics of all the classes together, for rows that have one label each."""
+
+
+def weighted_kappa(c: Counts, rows: Array, columns: Array, cells: Array, weights: str) -> Any:
+    """Cohen's kappa with distances between class positions, from the occupied cells of the matrix."""
+    power = 1 if weights == "linear" else 2
+    positions = np.arange(c.tp.shape[-1], dtype=np.float64)
+    distance = np.abs(positions[:, None] - positions) ** power
+    expected = ((c.tp + c.fn) @ distance * (c.tp + c.fp)).sum(-1) / cells.sum(-1)
+    return 1 - cells @ distance[rows, columns] / expected
+
+
+def fill_setting(zero_division: Any) -> float | None:
+    if zero_division is None:
+        return None
+    if isinstance(zero_division, int | float | np.number) and (
+        zero_division in (0, 1) or np.isnan(zero_division)
+    ):
+        return float(zero_division)
+    raise InputError(f"zero_division must be 0, 1, nan or None; got {zero_division!r}")
+
+
+def averaged(
+    formula: Callable[[Counts], Array],
+    c: Counts,
+    average: str | None,
+    fill: float | None,
+    weights: Any = None,
+) -> Any:
+    """Apply a per-class formula under an average. "binary" is "micro" over the one positive class.
+
+    `fill` stands in for 0/0. Without it that is NaN, or 0 inside a mean. x/0 is NaN whatever `fill` is.
+    `weights` replace the support in a weighted mean.
+    """
+    pooled = average in ("binary", "micro")
+    values: Any = formula(Counts(*(count.sum(-1) for count in c)) if pooled else c)
+    is_mean = not pooled and average is not None
+    if fill is not None or is_mean:
+        values = np.where(values == values, values, 0.0 if fill is None else fill)
+    if is_mean:
+        defined = values == values
+        weights = defined * (1.0 if average == "macro" else c.tp + c.fn if weights is None else weights)
+        weights = np.where(weights.any(-1, keepdims=True), weights, defined)  # As in scikit-learn.
+        values = np.where(weights > 0, values * weights, 0).sum(-1) / weights.sum(-1)
+        if fill is not None and not c.tp.shape[-1]:
+            values = fill
+    return np.where(np.isinf(values), np.nan, values)

@@ -1,0 +1,84 @@
+"""Intervals for sampling error. They assume independent, unweighted rows."""
+
+import math
+from collections.abc import Callable
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array
+
+UNDEFINED = (math.nan, math.nan)
+
+
+def level_setting(level: Any) -> float:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, as 0.95 does; got {level!r}")
+    return float(level)
+
+
+def unsupported(reason: str) -> InputError:
+    """The error for a state that cannot support an interval."""
+    return InputError(f"there is no interval: {reason}")
+
+
+def z_score(level: float) -> float:
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def wilson(successes: float, trials: float, level: float) -> tuple[float, float]:
+    if not trials:
+        return UNDEFINED
+    z = z_score(level)
+    centre = (successes + z * z / 2) / (trials + z * z)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)
+    return (centre - half if successes else 0.0), (centre + half if successes < trials else 1.0)
+
+
+def resampled(
+    statistic: Callable[[Array], Any], cells: Array, estimate: float, level: float
+) -> tuple[float, float]:
+    """The Bayesian bootstrap: quantiles of `statistic` over seeded Dirichlet draws of smoothed counts.
+
+    `statistic` maps (draws, cells) to (draws,) and must not depend on their scale. The interval is widened
+    to hold `estimate`, which smoothing can leave outside when it is at the end of its range.
+    """
+    if math.isnan(estimate):
+        return UNDEFINED
+    generator = np.random.default_rng(4)
+    draws = min(max(10_000_000 // len(cells), 200), 4000)
+    step = max(1, 1_000_000 // len(cells))
+    values = np.concatenate(
+        [
+            statistic(generator.standard_gamma(cells, (min(step, draws - i), len(cells))))
+            for i in range(0, draws, step)
+        ]
+    )
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return UNDEFINED
+    low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
+    return min(float(low), estimate), max(float(high), estimate)
+
+
+def smoothed(rows: Array, columns: Array, cells: Array, classes: Array) -> tuple[Array, Array, Array]:
+    """The occupied cells of a matrix plus two imagined rows, one right and one wrong, spread over `classes`.
+
+    With two classes that is Jeffreys' half a row in each cell. It stays two rows for a thousand classes,
+    where half a row in each cell would swamp the data.
+    """
+    return (
+        np.concatenate([rows, classes, classes]),
+        np.concatenate([columns, classes, np.roll(classes, 1)]),
+        np.concatenate([cells, np.full(2 * len(classes), 1 / len(classes))]),
+    )
+
+
+def sum_by(values: Array, groups: Array, size: int) -> Array:
+    """Sum the last axis of (draws, cells) into `size` groups."""
+    flat = (np.arange(len(values))[:, None] * size + groups).ravel()
+    return (
+        np.bincount(flat, values.ravel(), len(values) * size).reshape(-1, size).astype(np.float64, copy=False)
+    )
