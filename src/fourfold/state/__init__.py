@@ -1,0 +1,1 @@
+"""The byte format of saved accumulators, and writing it safely."""
