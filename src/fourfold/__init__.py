@@ -1,0 +1,30 @@
+"""Streaming classification metrics: count batch by batch, merge across workers, read at any time.
+
+>>> import fourfold as ff
+>>> cm = ff.Confusion()
+>>> cm.update([1, 0, 1], [1, 0, 0]).update([1], [1]).compute("accuracy", "precision")
+{'accuracy': 0.75, 'precision': 1.0}
+"""
+
+from fourfold._errors import InputError, MergeError, StateError
+from fourfold.accumulators.base import Accumulator, from_bytes, load, merge
+from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.outcomes import outcomes
+from fourfold.accumulators.sliced import Sliced
+from fourfold.kernels.threads import set_threads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Accumulator",
+    "Confusion",
+    "InputError",
+    "MergeError",
+    "Sliced",
+    "StateError",
+    "from_bytes",
+    "load",
+    "merge",
+    "outcomes",
+    "set_threads",
+]

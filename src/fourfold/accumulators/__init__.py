@@ -1,0 +1,1 @@
+"""The accumulators, and the base that they share."""

@@ -1,0 +1,175 @@
+"""Metrics and intervals from one moment of a `Confusion`."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array, Label
+from fourfold.inputs.rows import show
+from fourfold.inputs.rules import label_list
+from fourfold.inputs.vocabulary import Vocabulary, as_array, kind_of
+from fourfold.metrics import intervals
+from fourfold.metrics.formulas import (
+    OVERALL,
+    PER_CLASS,
+    PROPORTIONS,
+    Counts,
+    averaged,
+    complete,
+    weighted_kappa,
+)
+from fourfold.metrics.names import LABEL_SETS, Metric
+
+
+def formula_of(metric: Metric) -> Callable[[Counts], Array]:
+    formula = PER_CLASS[metric.name]
+    return formula if metric.option is None else lambda counts: formula(counts, metric.option)
+
+
+@dataclass(slots=True)
+class Reading:
+    """Everything here is in the order of the vocabulary's codes. Use it under the accumulator's lock."""
+
+    counts: Counts
+    """As floats, so that products cannot overflow."""
+    vocabulary: Vocabulary
+    order: Callable[[], Array]
+    """The codes in the order that the labels are shown in."""
+    matrix: Callable[[], Array]
+    """The matrix in that order."""
+    positive: Label | None
+    ignore: Label | None
+    hits: dict[int, float]
+
+    def value(self, metric: Metric, fill: float | None, labels: Iterable[Any] | None = None) -> Any:
+        if metric.name in PER_CLASS:
+            counts = self._select(metric, labels)
+            if fill is None and metric.average is not None and not self._total():
+                return math.nan
+            values = averaged(formula_of(metric), counts, metric.average, fill)
+            return values if metric.average is None else float(values)
+        value = float(self._overall(metric))
+        return fill if fill is not None and value != value else value
+
+    def _total(self) -> Any:
+        c = self.counts
+        return c.tp[0] + c.fp[0] + c.fn[0] + c.tn[0] if len(c.tp) else np.float64(0)
+
+    def _overall(self, metric: Metric) -> Any:
+        if metric.name == "top_k_accuracy":
+            return self._top_k(metric.option) / self._total()
+        if metric.name not in OVERALL:
+            owner = "MultiLabel" if metric.name in LABEL_SETS else "Scores"
+            raise InputError(f"{metric.name} does not follow from a Confusion's counts. Count with {owner}")
+        if metric.average != "binary":
+            raise InputError(
+                f"{metric.name} covers all the classes and takes no average. Drop _{metric.average}"
+            )
+        if metric.option is None:
+            return OVERALL[metric.name](self.counts)
+        counts = Counts(*(count[self.order()] for count in self.counts))
+        return weighted_kappa(counts, *self._cells(), metric.option)
+
+    def _top_k(self, k: int) -> Any:
+        if k == 1:
+            return self.counts.tp.sum()
+        if k not in self.hits:
+            raise InputError(f"top-{k} accuracy was not counted. Create the accumulator with top_k=({k},)")
+        return min(self.hits[k], self._total())
+
+    def _cells(self) -> tuple[Array, Array, Array]:
+        matrix = self.matrix()
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, matrix[rows, columns].astype(np.float64)
+
+    def _covered(self) -> Array:
+        """True for the classes that an average covers."""
+        c = self.counts
+        covered: Array = c.tp + c.fp + c.fn > 0
+        if self.ignore is not None and (code := self.vocabulary.code(self.ignore)) >= 0:
+            covered[code] = False
+        return covered
+
+    def _select(self, metric: Metric, labels: Iterable[Any] | None) -> Counts:
+        """The counts of the classes that a metric is about."""
+        if metric.average == "samples":
+            raise InputError('average="samples" is for MultiLabel. Choose "micro", "macro" or "weighted"')
+        if metric.average == "binary":
+            if self.positive is None:
+                raise InputError(
+                    'there is no positive class, so choose average="micro", "macro", "weighted" or None '
+                    '(in a name, as in "recall_macro"), or create the accumulator with positive='
+                )
+            if labels is not None and self.positive not in label_list(labels):
+                raise InputError('labels= leaves out the positive class. Choose average="macro", or None')
+            codes = np.array([self.vocabulary.code(self.positive)])
+        elif labels is not None:
+            listed = label_list(labels)
+            if self.vocabulary.size and kind_of(listed[0]) != (kind := kind_of(self.vocabulary.labels[0])):
+                raise InputError(f"labels= has {show(listed[0])}, but the labels are {kind}")
+            codes = self.vocabulary.find(as_array(listed))
+        elif metric.average is None:
+            codes = self.order()
+        else:
+            covered = self._covered()
+            return self.counts if covered.all() else Counts(*(count[covered] for count in self.counts))
+        # Code -1, a label never seen, picks the appended class, for which every row is a true negative.
+        unseen = (0, 0, 0, self._total())
+        return Counts(
+            *(np.append(count, extra)[codes] for count, extra in zip(self.counts, unseen, strict=True))
+        )
+
+    def interval(self, metric: Metric, level: float) -> tuple[float, float]:
+        estimate = self.value(metric, None)
+        if math.isnan(estimate):
+            return intervals.UNDEFINED
+        if metric.name in ("accuracy", "error_rate", "top_k_accuracy"):
+            return intervals.wilson(round(estimate * self._total()), float(self._total()), level)
+        # Pooled over classes, only these count each row once, as Wilson's interval assumes.
+        once = metric.average == "micro" and metric.name in ("precision", "recall", "fdr", "fnr")
+        if metric.name in PROPORTIONS and (metric.average == "binary" or once):
+            successes, trials = PROPORTIONS[metric.name](self._select(metric, None))
+            return intervals.wilson(float(successes.sum()), float(trials.sum()), level)
+        if metric.name in PER_CLASS and metric.average == "binary":
+            return binary_interval(metric, self._select(metric, None), estimate, level)
+        return self._resample_matrix(metric, estimate, level)
+
+    def _resample_matrix(self, metric: Metric, estimate: float, level: float) -> tuple[float, float]:
+        order, c = self.order(), self.counts
+        covered = (c.tp + c.fn > 0 if metric.name == "balanced_accuracy" else self._covered())[order]
+        classes, size = np.flatnonzero(covered), len(order)
+        if len(classes) == 1:  # An imagined error needs another class to go to.
+            classes, covered, size = np.append(classes, size), np.append(covered, False), size + 1
+        rows, columns, cells = intervals.smoothed(*self._cells(), classes)
+        right = rows == columns
+        if metric.name == "balanced_accuracy":
+            metric = Metric("recall", "macro")
+
+        def statistic(draws: Array) -> Any:
+            wrong = draws[:, ~right]
+            counts = complete(
+                intervals.sum_by(draws[:, right], rows[right], size),
+                intervals.sum_by(wrong, columns[~right], size),
+                intervals.sum_by(wrong, rows[~right], size),
+            )
+            if metric.name in PER_CLASS:
+                return averaged(
+                    formula_of(metric), Counts(*(n[:, covered] for n in counts)), metric.average, None
+                )
+            if metric.option is None:
+                return OVERALL[metric.name](counts)
+            return weighted_kappa(counts, rows, columns, draws, metric.option)
+
+        return intervals.resampled(statistic, cells, estimate, level)
+
+
+def binary_interval(metric: Metric, counts: Counts, estimate: float, level: float) -> tuple[float, float]:
+    """Resample one class's fourfold table, with half a row added to each cell."""
+    formula = formula_of(metric)
+    return intervals.resampled(
+        lambda draws: formula(Counts(*draws.T)), np.ravel(counts) + 0.5, estimate, level
+    )

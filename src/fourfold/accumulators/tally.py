@@ -1,0 +1,235 @@
+"""One thread's share of a batch for `Confusion`: checked and counted, but not yet added to anything."""
+
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array, Traits
+from fourfold.accumulators.table import Table
+from fourfold.inputs import reduce
+from fourfold.inputs.batch import CHUNK_ROWS, Batch
+from fourfold.inputs.column import Column
+from fourfold.inputs.rows import Labels, Rows
+from fourfold.inputs.rules import LabelRules
+from fourfold.inputs.tensors import to_numpy
+from fourfold.inputs.vocabulary import Extension, Vocabulary
+from fourfold.kernels.counting import count_binary, count_pairs
+
+MAX_DISCOVERED = 1_000_000
+
+
+class Reader:
+    """How a `Confusion` turns rows into pairs of class codes. It holds settings only."""
+
+    def __init__(self, rules: LabelRules, threshold: float | None, top_k: tuple[int, ...]) -> None:
+        self.rules, self.threshold, self.top_k = rules, threshold, top_k
+        self.ignoring = isinstance(rules.ignore, int)
+        self.ignore = rules.ignore if self.ignoring else 0
+
+    def check_form(self, batch: Batch) -> None:
+        columns, declared = batch.columns, self.rules.declared
+        if columns and self.threshold is not None:
+            raise InputError(
+                f"y_pred has {columns} per-class scores a row, but threshold= is for one binary score. "
+                "Pass the positive class's column, or leave threshold= out"
+            )
+        if columns and declared is not None and columns != declared.size:
+            raise InputError(
+                f"y_pred has {columns} scores a row, but there are {declared.size} labels. "
+                "Give one column for each label, in their order"
+            )
+        if self.top_k and not columns:
+            raise InputError(
+                "top_k= needs per-class scores, but y_pred has the shape of y_true. Pass the scores"
+            )
+
+    def read(self, rows: Rows, columns: int, labels: Extension, traits: Traits) -> "Pairs":
+        """Check a chunk, and leave in `rows` those that are counted."""
+        scores, passed = rows.pred.values, False
+        on_host = type(scores) is np.ndarray
+        if columns:
+            scores = rows.numbers("y_pred", rows.pred) if on_host else scores
+            rows.pred = reduce.best_column(scores, rows.pred.absent)
+        elif not on_host and self.threshold is not None:
+            rows.pred, passed = reduce.passes_on_device(scores, self.threshold), True
+        elif not on_host:
+            rows.pred = Column(to_numpy(scores))
+        pairs = Pairs(rows.sift(self.rules.ignore, self.rules.missing), rows.size)
+        if not rows.size:
+            return pairs
+        pairs.weight = rows.weights()
+        if self.threshold is not None:
+            pairs.truth = self.rules.is_positive(rows, traits).astype(np.int64)
+            pred = (
+                rows.pred.values
+                if passed
+                else reduce.passes(rows.numbers("y_pred", rows.pred), self.threshold)
+            )
+            pairs.pred = pred.astype(np.int64)
+        elif columns:
+            self._read_scores(rows, scores, labels, traits, pairs)
+        else:
+            truth, pred = rows.labels("y_true", rows.truth, traits), rows.labels("y_pred", rows.pred, traits)
+            if self.rules.declared is None:
+                _discover(truth, pred, labels, pairs)
+            else:
+                pairs.truth = self.rules.encode(rows, "y_true", rows.truth, truth)
+                pairs.pred = self.rules.encode(rows, "y_pred", rows.pred, pred)
+        return pairs
+
+    def _read_scores(
+        self, rows: Rows, scores: Any, labels: Extension, traits: Traits, pairs: "Pairs"
+    ) -> None:
+        columns = scores.shape[-1]
+        found = rows.labels("y_true", rows.truth, traits)
+        if self.rules.declared is not None:
+            truth = self.rules.encode(rows, "y_true", rows.truth, found)
+        else:
+            truth = found.values
+            if found.names is not None or truth.view(np.uint64).max() >= columns:
+                bad = (truth.view(np.uint64) >= columns) | (found.names is not None)
+                remedy = (
+                    f", but the columns of y_pred are the classes 0 to {columns - 1}. Set labels= or ignore="
+                )
+                raise rows.refuse("y_true", rows.truth, bad, remedy)
+        pairs.truth, pairs.pred = truth, rows.pred.values
+        if self.top_k:
+            pairs.ranks = reduce.ranks(
+                scores, np.arange(rows.size) if rows.kept is None else rows.kept, truth
+            )
+        if self.rules.declared is None and (labels.first != 0 or labels.size < columns):
+            if pairs.drop_weightless() is not None and not len(pairs.truth):
+                return
+            codes = labels.encode(np.arange(columns))
+            pairs.truth, pairs.pred = codes[pairs.truth], codes[pairs.pred]
+
+
+class Pairs:
+    """A checked chunk. `count` includes rows of weight 0, which the arrays may leave out."""
+
+    __slots__ = ("count", "pred", "ranks", "skipped", "truth", "weight")
+
+    def __init__(self, skipped: int, count: int) -> None:
+        self.skipped, self.count = skipped, count
+        self.truth = self.pred = _NO_CODES
+        self.weight: Array | None = None
+        self.ranks: Array | None = None
+
+    def drop_weightless(self) -> "Array | None":
+        if self.weight is None or self.weight.all():
+            return None
+        keep = np.flatnonzero(self.weight)
+        self.truth, self.pred, self.weight = self.truth[keep], self.pred[keep], self.weight[keep]
+        self.ranks = None if self.ranks is None else self.ranks[keep]
+        return keep
+
+
+_NO_CODES: Array = np.empty(0, np.int64)
+
+
+def _discover(truth: Labels, pred: Labels, labels: Extension, pairs: Pairs) -> None:
+    pairs.truth, pairs.pred = truth.values, pred.values
+    dropped = pairs.drop_weightless() is not None
+    sides = []
+    for values, names in ((pairs.truth, truth.names), (pairs.pred, pred.names)):
+        if names is not None and dropped:
+            used, values = np.unique(values, return_inverse=True)
+            names = names[used]
+        sides.append(labels.encode(values) if names is None else labels.encode(names)[values])
+    pairs.truth, pairs.pred = sides
+
+
+class Tally:
+    """Keeps the pairs themselves until there are more of them than a table has cells, and then a table.
+
+    So a small batch never pays for classes², and a large one allocates nothing in proportion to its rows.
+    """
+
+    def __init__(self, reader: Reader, known: Vocabulary, wants_matrix: Any) -> None:
+        self.reader, self.labels, self.wants_matrix = reader, Extension(known), wants_matrix
+        self.pending: list[Pairs] = []
+        self.table: Table | None = None
+        self.hits: Any = 0
+        self.count = self.skipped = 0
+        self.weighted = False
+
+    def fill(self, batch: Batch, start: int, stop: int, traits: Traits) -> "Tally":
+        plain = self._is_plain(batch)
+        uncopied = (
+            plain and batch.index is None and all(_is_ready(c.values) for c in (batch.truth, batch.pred))
+        )
+        for rows in batch.chunks(start, stop, 16 * CHUNK_ROWS if uncopied else CHUNK_ROWS):
+            if plain and self.table is not None and self._count_directly(rows, self.table):
+                continue
+            for piece in _pieces(rows):
+                self._add(self.reader.read(piece, batch.columns, self.labels, traits), stop - start)
+        return self
+
+    def _is_plain(self, batch: Batch) -> bool:
+        """Whether the batch is two arrays of integer labels and nothing else."""
+        if batch.columns or batch.weight or batch.mask or self.reader.threshold is not None:
+            return False
+        return all(
+            type(c.values) is np.ndarray
+            and c.names is None
+            and c.absent is None
+            and np.can_cast(c.values.dtype, np.int64)
+            for c in (batch.truth, batch.pred)
+        )
+
+    def _count_directly(self, rows: Rows, table: Table) -> bool:
+        first, size, reader = self.labels.first, self.labels.size, self.reader
+        if first is None or not table.joint:
+            return False
+        truth, pred = rows.truth.values, rows.pred.values
+        if first == 0 and size == 2 and not reader.ignoring:
+            dtype = np.uint8 if truth.dtype.char in "?B" and pred.dtype.char in "?B" else np.int64
+            truth, pred = np.ascontiguousarray(truth, dtype), np.ascontiguousarray(pred, dtype)
+            counted = count_binary[truth.dtype](truth, pred, table.cells)
+        else:
+            truth, pred = truth.astype(np.int64, copy=False), pred.astype(np.int64, copy=False)
+            counted = count_pairs(truth, pred, first, size, reader.ignoring, reader.ignore, table.cells)
+        self.count += max(counted, 0)
+        return bool(counted >= 0)
+
+    def _add(self, pairs: Pairs, rows_in_all: int) -> None:
+        self.count += pairs.count
+        self.skipped += pairs.skipped
+        self.weighted |= pairs.weight is not None
+        if pairs.ranks is not None:
+            hit = pairs.ranks < np.array(self.reader.top_k)[:, None]
+            self.hits = self.hits + (hit if pairs.weight is None else hit * pairs.weight).sum(1)
+        size = self.labels.size
+        joint = self.wants_matrix(size, InputError)
+        if self.table is None and rows_in_all <= max(CHUNK_ROWS, size * size if joint else size):
+            self.pending.append(pairs)
+            return
+        self.table = (self.table or Table(0, joint, False)).fitted(size, joint, self.weighted)
+        self.table.add_rows(pairs.truth, pairs.pred, pairs.weight)
+
+    def add_to(self, table: Table, fresh: Array) -> None:
+        """Add everything to a table in which this tally's new labels have the codes `fresh`."""
+        known = self.labels.known.size
+        renumber = len(fresh) and (fresh != np.arange(known, known + len(fresh))).any()
+        if renumber or self.table is not None:
+            codes = np.concatenate([np.arange(known), fresh])
+        for pairs in self.pending:
+            truth, pred = (codes[pairs.truth], codes[pairs.pred]) if renumber else (pairs.truth, pairs.pred)
+            table.add_rows(truth, pred, pairs.weight)
+        if self.table is not None:
+            table.add(self.table, codes)
+
+
+def _is_ready(values: Array) -> bool:
+    return bool(values.dtype == np.int64 and values.flags.c_contiguous)
+
+
+def _pieces(rows: Rows) -> Any:
+    """Cut a long chunk of plain labels, meant for the direct path, back to the usual length."""
+    if rows.size <= CHUNK_ROWS:
+        yield rows
+        return
+    for start in range(0, rows.size, CHUNK_ROWS):
+        truth, pred = (Column(c.values[start : start + CHUNK_ROWS]) for c in (rows.truth, rows.pred))
+        yield Rows(truth, pred, None, None, rows.shape, rows.origin + start)
