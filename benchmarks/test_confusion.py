@@ -1,0 +1,185 @@
+"""`Confusion` and `Sliced` against torchmetrics, torcheval, rapidstats, river, scikit-learn and Polars.
+
+Our checks are on. The peers get their own array types ready-made, and torchmetrics has its checks off.
+"""
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+import rapidstats
+import river.metrics
+import sklearn.metrics
+import torch
+import torcheval.metrics as te
+import torchmetrics
+import torchmetrics.classification as tm
+
+import fourfold as ff
+
+
+def labels(n, classes):
+    """Truth, and predictions of which about four in five are right."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, classes, n)
+    return truth, np.where(rng.random(n) < 0.8, truth, rng.integers(0, classes, n))
+
+
+def both(make, classes):
+    return {"declared": make(classes), "discovered": make(None)}
+
+
+def torch_peers(classes):
+    """Constructors of each library's confusion matrix, and of its per-class counts where it has them."""
+    peers = {
+        "torchmetrics": lambda: tm.MulticlassConfusionMatrix(classes, validate_args=False),
+        "torchmetrics (counts)": lambda: tm.MulticlassStatScores(classes, average=None, validate_args=False),
+        "torcheval": lambda: te.MulticlassConfusionMatrix(classes),
+        "torcheval (counts)": lambda: te.MulticlassF1Score(num_classes=classes, average=None),
+    }
+    if classes == 2:
+        peers["torchmetrics (binary)"] = lambda: tm.BinaryStatScores(validate_args=False)
+        peers["torcheval (binary)"] = te.BinaryConfusionMatrix
+    return peers
+
+
+@pytest.mark.parametrize("tensors", [False, True])
+def test_small_update(race, tensors):
+    y, p = labels(256, 10)
+    ty, tp = torch.from_numpy(y), torch.from_numpy(p)
+    truth, pred = (ty, tp) if tensors else (y, p)
+
+    def ours(classes):
+        cm = ff.Confusion(classes).update(truth, pred)
+        assert (cm.matrix() == sklearn.metrics.confusion_matrix(y, p)).all()
+        return lambda: cm.update(truth, pred)
+
+    peers = {name: lambda m=new(): m.update(tp, ty) for name, new in torch_peers(10).items()}  # noqa: B008
+    peers["scikit-learn"] = lambda: sklearn.metrics.confusion_matrix(y, p)
+    work = "`update`, 256 labels, 10 classes" + " as tensors" * tensors
+    race(work, both(ours, 10), peers, target=6 if tensors else 15)
+
+
+def test_update_and_compute(race):
+    y, p = labels(256, 10)
+    ty, tp = torch.from_numpy(y), torch.from_numpy(p)
+    macro = {"num_classes": 10, "average": "macro"}
+    kinds = ("Precision", "Recall", "F1Score")
+    collection = torchmetrics.MetricCollection(
+        {"0": tm.MulticlassAccuracy(10, average="micro", validate_args=False)}
+        | {
+            str(i + 1): getattr(tm, f"Multiclass{k}")(**macro, validate_args=False)
+            for i, k in enumerate(kinds)
+        }
+    )
+    separate = [te.MulticlassAccuracy(), *(getattr(te, f"Multiclass{k}")(**macro) for k in kinds)]
+    peers = {
+        "torchmetrics": lambda: (collection.update(tp, ty), list(collection.compute().values()))[1],
+        "torcheval": lambda: [metric.update(tp, ty).compute() for metric in separate],
+        "scikit-learn": lambda: [
+            sklearn.metrics.accuracy_score(y, p),
+            *sklearn.metrics.precision_recall_fscore_support(y, p, average="macro")[:3],
+        ],
+    }
+
+    def ours(classes):
+        cm = ff.Confusion(classes)
+
+        def step():
+            return cm.update(y, p).compute("accuracy", "precision_macro", "recall_macro", "f1_macro")
+
+        for peer in peers.values():
+            assert list(step().values()) == pytest.approx([float(value) for value in peer()], abs=1e-6)
+        return step
+
+    race("`update`, then `compute` of four metrics", both(ours, 10), peers, target=20)
+
+
+def whole_batch(race, work, y, p, classes, target, more_peers):
+    """From a new object to the counts. Predictions are labels or logits."""
+    ty, tp = torch.from_numpy(y), torch.from_numpy(p)
+    expected = te.MulticlassConfusionMatrix(classes).update(tp, ty).compute().numpy()
+
+    def ours(declared):
+        assert (ff.Confusion(declared).update(y, p).matrix() == expected).all()
+        return lambda: ff.Confusion(declared).update(y, p)
+
+    peers = {name: lambda new=new: new().update(tp, ty) for name, new in torch_peers(classes).items()}
+    peers["scikit-learn"] = lambda: sklearn.metrics.confusion_matrix(y, p.argmax(1) if p.ndim > 1 else p)
+    race(work, both(ours, classes), peers | more_peers, target=target)
+    return both(ours, classes)
+
+
+@pytest.mark.parametrize(("classes", "target"), [(2, 8), (10, 7), (1000, 4)])
+def test_ten_million_labels(race, classes, target):
+    y, p = labels(10_000_000, classes)
+    more = {"rapidstats": lambda: rapidstats.metrics.confusion_matrix(y, p)} if classes == 2 else {}
+    ours = whole_batch(race, f"10 million labels, {classes:,} classes", y, p, classes, target, more)
+    if classes == 2:
+        ty, tp = torch.from_numpy(y), torch.from_numpy(p)
+        readers = {"NumPy": lambda: (y.max(), p.max()), "torch": lambda: (ty.sum(), tp.sum())}
+        race("10 million binary labels against only reading them", ours, readers, target=1 / 1.5)
+
+
+@pytest.mark.parametrize(("n", "classes", "target"), [(1_000_000, 10, 4), (50_000, 1000, 2.5)])
+def test_logits(race, n, classes, target):
+    y, p = labels(n, classes)
+    logits = np.random.default_rng(1).standard_normal((n, classes), np.float32)
+    logits[np.arange(n), p] += 4
+    whole_batch(race, f"float32 logits, {n:,} × {classes:,}", y, logits, classes, target, {})
+
+
+def test_update_one(race):
+    events = list(zip(*(column.tolist() for column in labels(1000, 2)), strict=True))
+
+    def feeding(update):
+        def feed():
+            for truth, pred in events:
+                update(truth, pred)
+
+        return feed
+
+    f1 = river.metrics.F1()
+    feeding(f1.update)()
+
+    def ours(classes):
+        cm = ff.Confusion(classes)
+        feeding(cm.update_one)()
+        assert cm.f1() == pytest.approx(f1.get())
+        return feeding(cm.update_one)
+
+    race("`update_one`", both(ours, 2), {"river": feeding(f1.update)}, target=1, per=len(events))
+
+
+def test_arrow_strings(race):
+    names = [f"category_{i:02}" for i in range(20)]
+    y, p = (pa.array(names).take(codes) for codes in labels(2_000_000, 20))
+    frame = pl.DataFrame({"y": y, "p": p})
+    peers = {"Polars": lambda: frame.group_by("y", "p").len()}
+
+    def ours(declared):
+        assert (
+            ff.Confusion(declared).update(y, p).matrix().ravel().tolist()
+            == peers["Polars"]().sort("y", "p")["len"].to_list()
+        )
+        return lambda: ff.Confusion(declared).update(y, p)
+
+    race("2 million Arrow strings, 20 classes", both(ours, names), peers, target=1)
+
+
+def test_slices(race):
+    y, p = labels(2_000_000, 2)
+    by = np.random.default_rng(1).integers(0, 1000, len(y))
+    frame = pl.DataFrame({"by": by, "y": y, "p": p})
+    sums = (pl.len(), pl.col("y").sum(), pl.col("p").sum(), (pl.col("y") & pl.col("p")).sum().alias("tp"))
+    peers = {
+        "Polars": lambda: frame.group_by("by", "y", "p").len(),
+        "Polars (sums)": lambda: frame.group_by("by").agg(*sums),
+    }
+
+    def ours(classes):
+        sliced = ff.Sliced(ff.Confusion(classes)).update(y, p, by=by)
+        assert [part.tp for part in sliced.values()] == peers["Polars (sums)"]().sort("by")["tp"].to_list()
+        return lambda: ff.Sliced(ff.Confusion(classes)).update(y, p, by=by)
+
+    race("2 million binary rows in 1,000 slices", both(ours, 2), peers, target=1)
