@@ -1,0 +1,154 @@
+"""Multilabel batches. Truth and prediction both end in an axis of labels, which `Batch.shape` leaves out."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array
+from fourfold.inputs.adapters import as_column, as_row
+from fourfold.inputs.batch import Batch
+from fourfold.inputs.column import Column, _is_null
+from fourfold.inputs.label_sets import find_sets, from_sets, from_sparse
+from fourfold.inputs.rows import Rows, show
+from fourfold.inputs.rules import LabelRules
+from fourfold.inputs.tensors import move_last, to_numpy
+
+_OR_SETS = "To name each row's labels instead, make the row a set"
+
+
+def indicator_rules(labels: Any, ignore: Any, missing: str) -> LabelRules:
+    rules = LabelRules(labels, None, ignore, missing)
+    if rules.ignore in (0, 1):
+        raise InputError(f"ignore is {rules.ignore}, which is an indicator. Use another value, such as -1")
+    return rules
+
+
+def as_event(data: Any, argument: str) -> Any:
+    """One label set or one row of cells, as a batch of one."""
+    return [data] if isinstance(data, set | frozenset) or _is_null(data) else as_row(data, argument)
+
+
+def read_indicators(
+    y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, rules: LabelRules, *, scores: bool
+) -> Batch:
+    """Line up label sets or indicators with their predictions, which are `scores` or are like the truth."""
+    mask = None if mask is None else as_column(mask, "mask")
+    truth, pred = _matrix(y_true, "y_true", rules, mask), _matrix(y_pred, "y_pred", rules, mask, scores)
+    given = truth.shape
+    if given[:1] == pred.shape[:1] == (0,):
+        return Batch((0,), truth, pred)
+    if given != pred.shape:
+        raise InputError(f"y_true has shape {given} and y_pred {pred.shape}. Give both one shape. {_OR_SETS}")
+    axis = _label_axis(given, class_axis)
+    if rules.declared is not None and given[axis] != rules.declared.size:
+        raise InputError(
+            f"y_true has {given[axis]} columns, but there are {rules.declared.size} labels. "
+            f"Give one column for each label, in their order. {_OR_SETS}"
+        )
+
+    def labels_last(column: Column) -> Column:
+        return column if axis == len(given) - 1 else column.map(lambda values: move_last(values, axis))
+
+    batch = Batch(given[:axis] + given[axis + 1 :], labels_last(truth), labels_last(pred))
+    if weight is not None:
+        weight = as_column(weight, "sample_weight")
+        if weight.shape == given and given[axis] > 1:
+            raise InputError(f"sample_weight has shape {given}. Give one weight a row: shape {batch.shape}")
+        batch.weight = batch.align(weight, "sample_weight")
+    if mask is not None:
+        batch.mask = labels_last(mask) if mask.shape == given else batch.align(mask, "mask")
+    return batch
+
+
+def _matrix(data: Any, argument: str, rules: LabelRules, mask: Column | None, scores: bool = False) -> Column:
+    if (sets := find_sets(data)) is not None and len(sets):
+        if scores and not all(map(_is_null, sets)):
+            raise InputError("y_pred holds label sets, but the settings call for a score for each label")
+        live = None
+        if mask is not None and mask.shape[:1] == (len(sets),):
+            live = to_numpy(mask.values).reshape(len(sets), -1).any(-1)
+        return from_sets(sets, argument, rules, live)
+    if hasattr(data, "tocsr") and data.ndim == 2:
+        return from_sparse(data)
+    _check_column_order(data, argument, rules)
+    try:
+        column = as_column(data, argument)
+    except InputError as error:
+        raise InputError(f"{error}. {_OR_SETS}" if "ragged" in str(error) else str(error)) from None
+    if len(column.shape) == 1 and rules.declared is not None and rules.declared.size == 1:
+        return column.map(lambda values: values[:, None])
+    return column
+
+
+def _check_column_order(frame: Any, argument: str, rules: LabelRules) -> None:
+    if rules.declared is not None and hasattr(frame, "columns"):
+        names, labels = list(getattr(frame, "column_names", frame.columns)), rules.declared.labels.tolist()
+        if names != labels and set(names) == set(labels):
+            raise InputError(
+                f"{argument} has the columns {show(names)}, but the labels are {show(labels)}. "
+                "Select the columns in the order of the labels"
+            )
+
+
+def _label_axis(shape: tuple[int, ...], class_axis: Any) -> int:
+    axes = len(shape)
+    if axes < 2 or not (axes > 2 or shape[1]):
+        raise InputError(f"y_true has shape {shape}. Give it a column for each label. {_OR_SETS}")
+    if class_axis is None and axes == 2:
+        return 1
+    allowed = (1, -1) if axes == 2 else range(-axes, axes)
+    if not isinstance(class_axis, int | np.integer) or class_axis not in allowed or not shape[class_axis]:
+        raise InputError(
+            f"y_true has shape {shape}, and class_axis is {class_axis!r}. "
+            "Say which axis holds the labels, with class_axis=1 or class_axis=-1"
+        )
+    return int(class_axis) % axes
+
+
+class Cells(NamedTuple):
+    """The truth of a sifted chunk, as C-contiguous booleans of shape (rows, labels)."""
+
+    truth: Array
+    live: "Array | None"
+    """False where a cell is masked out or ignored; None if none is. Such cells hold 0 on both sides."""
+    skipped: int
+
+
+def sift_cells(rows: Rows, rules: LabelRules) -> Cells:
+    """Drop the rows that have no live cell, or a missing value in a live one, and check the truth."""
+    rows.pred = rows.pred.map(to_numpy)
+    live = rows.live(rules.ignore)
+    rows.mask = None
+    if live is not None and not live.all():
+        rows.mask = Column(live if live.ndim == 1 else live.any(-1))
+    if live is None or live.ndim == 1 or rows.mask is None:
+        live = None
+    else:
+        rows.truth, rows.pred = _blank(rows.truth, live), _blank(rows.pred, live)
+    skipped = rows.sift(None, rules.missing)
+    if live is not None:
+        live = np.ascontiguousarray(live if rows.kept is None else live[rows.kept])
+    return Cells(
+        flags(rows, "y_true", rows.truth, f"{_OR_SETS}; to leave cells out, set ignore="), live, skipped
+    )
+
+
+def _blank(column: Column, live: Array) -> Column:
+    absent = None if column.absent is None else column.absent & live
+    if column.names is None:
+        return Column(np.where(live, column.values, np.zeros((), column.values.dtype)), None, absent)
+    return Column(np.where(live, column.values, np.int64(len(column.names))), [*column.names, 0], absent)
+
+
+def flags(rows: Rows, argument: str, column: Column, remedy: str) -> Array:
+    """A sifted column of zeros and ones, as C-contiguous booleans."""
+    values = column.values
+    if column.names is not None:
+        values = np.array([name if name in (0, 1) else 2 for name in column.names], np.int8)[values]
+    elif values.dtype.kind not in "biuf":
+        values = np.full(values.shape, 2)
+    ones = values.view(np.uint8) != 0 if values.dtype == bool else values == 1
+    if values.dtype != bool and np.count_nonzero(values != 0) != np.count_nonzero(ones):
+        raise rows.refuse(argument, column, (values != 0) & ~ones, f", but an indicator is 0 or 1. {remedy}")
+    return np.ascontiguousarray(ones)

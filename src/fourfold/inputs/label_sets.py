@@ -1,0 +1,80 @@
+"""Label sets and sparse matrices, as indicator matrices that are filled in a chunk at a time."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array
+from fourfold.inputs.column import Column, _is_null
+from fourfold.inputs.rows import show
+from fourfold.inputs.rules import LabelRules
+from fourfold.inputs.vocabulary import as_label
+
+
+@dataclass(slots=True)
+class SparseRows:
+    """Row i has `values[starts[i]:starts[i + 1]]` in the same range of `columns`, and zeros elsewhere."""
+
+    starts: Array
+    columns: Array
+    values: Array
+    shape: tuple[int, int]
+    ndim = 2
+
+    def __getitem__(self, rows: "slice | Array") -> Array:
+        starts = self.starts[:-1][rows]
+        sizes = self.starts[1:][rows] - starts
+        entries = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+        dense = np.zeros((len(sizes), self.shape[1]), self.values.dtype)
+        dense[np.repeat(np.arange(len(sizes)), sizes), self.columns[entries]] = self.values[entries]
+        return dense
+
+
+def from_sparse(matrix: Any) -> Column:
+    """Read a SciPy matrix."""
+    rows = matrix.tocsr(copy=True)
+    rows.sum_duplicates()
+    return Column(SparseRows(rows.indptr, rows.indices, rows.data, rows.shape))
+
+
+def find_sets(data: Any) -> list[Any] | None:
+    """The rows of `data` if the first that is not missing is a set, or if all are missing."""
+    objects = str(getattr(data, "dtype", "")).lower() == "object" and len(data.shape) == 1
+    if not (objects or isinstance(data, list | tuple)):
+        return None
+    first = next((row for row in data if not _is_null(row)), frozenset())
+    return list(data) if isinstance(first, set | frozenset) else None
+
+
+def from_sets(sets: list[Any], argument: str, rules: LabelRules, live: "Array | None") -> Column:
+    """Read label sets. Only the rows where `live` is true are checked."""
+    if rules.declared is None:
+        raise InputError(f"{argument} holds label sets, which need labels=. List every label there")
+    absent = np.zeros(len(sets), bool)
+    for row, labels in enumerate(sets):
+        if not isinstance(labels, set | frozenset):
+            if not _is_null(labels) and (live is None or live[row]):
+                raise InputError(
+                    f"{argument} has {show(labels)} at row {row}. Make it a set, like the others"
+                )
+            sets[row], absent[row] = (), True
+    members = list(chain.from_iterable(sets))
+    codes = {x: -1 if (label := as_label(x)) is None else rules.declared.code(label) for x in set(members)}
+    columns = np.fromiter(map(codes.__getitem__, members), np.int64, len(members))
+    owners = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    for entry in np.flatnonzero(columns < 0).tolist():
+        member, row = members[entry], owners[entry]
+        if _is_null(member):
+            absent[row] = True
+        elif (rules.ignore is None or as_label(member) != rules.ignore) and (live is None or live[row]):
+            raise InputError(
+                f"{argument} has {show(member)} at row {row}, which is not among {rules.describe()}. "
+                "Add it to labels="
+            )
+    known, shape = columns >= 0, (len(sets), rules.declared.size)
+    starts = np.searchsorted(owners[known], np.arange(len(sets) + 1))
+    cells = SparseRows(starts, columns[known], np.ones(starts[-1], bool), shape)
+    return Column(cells, None, np.broadcast_to(absent[:, None], shape) if absent.any() else None)
