@@ -12,6 +12,7 @@ from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.outcomes import outcomes
 from fourfold.accumulators.sliced import Sliced
 from fourfold.kernels.threads import set_threads
+from fourfold.reporting import report
 
 __version__ = "0.1.0"
 
@@ -26,5 +27,6 @@ __all__ = [
     "load",
     "merge",
     "outcomes",
+    "report",
     "set_threads",
 ]

@@ -1,0 +1,26 @@
+"""Reports: one moment of an accumulator as text, JSON or a web page."""
+
+from typing import TYPE_CHECKING
+
+from fourfold.accumulators.base import Accumulator
+
+if TYPE_CHECKING:
+    from fourfold.reporting.document import Report
+
+
+def report(acc: Accumulator, *names: str) -> "Report":
+    """Describe a classifier: its metrics with intervals, its matrix, and what stands out, in plain words.
+
+    `names` replace the usual metrics. Print the result, leave it as a notebook's last line, `save` it as
+    one web page, or take `to_dict()`. Later updates to `acc` do not change it.
+
+    >>> import fourfold as ff
+    >>> all_called_healthy = ff.Confusion.from_matrix([[999, 0], [1, 0]])
+    >>> ff.report(all_called_healthy, "accuracy", "precision").to_dict()["metrics"]
+    {'accuracy': 0.999, 'precision': None}
+    >>> "does not beat always guessing the majority" in str(ff.report(all_called_healthy))
+    True
+    """
+    from fourfold.reporting.document import Report  # Here, so that `import fourfold` does not pay for it.
+
+    return Report(acc, names)

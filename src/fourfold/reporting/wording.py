@@ -1,0 +1,60 @@
+"""Spells labels and numbers for people, the same way in text, pages and plots."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+_WIDTH = 32
+
+
+def printable(text: str) -> str:
+    """Text with control characters, direction overrides and lone surrogates spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def label(value: Any) -> str:
+    """A class or a slice's key. A long one loses its middle, since names often differ only at an end."""
+    if isinstance(value, tuple):
+        return " / ".join(map(label, value))
+    if value is None:
+        return "(missing)"
+    text = str(value)
+    if len(text) > _WIDTH:
+        text = f"{text[: _WIDTH - 15]}...{text[-12:]}"
+    return printable(text if text and text == text.strip() else f'"{text}"')
+
+
+def number(value: float) -> str:
+    """Three decimals, or as many more as tell a value from 0 and from 1."""
+    if math.isnan(value):
+        return "n/a"
+    if 0 < abs(value) < 0.001 or abs(value) >= 1e6:
+        return f"{value:.2g}"
+    gap = 1 - value
+    return f"{value:.{math.ceil(-math.log10(gap) - 1e-9) if 0 < gap < 0.001 else 3}f}"
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    return "" if interval is None else f"{number(interval[0])} to {number(interval[1])}"
+
+
+def percent(share: float) -> str:
+    gap = min(share, 1 - share)
+    decimals = min(math.ceil(-math.log10(gap) - 2 - 1e-9), 10) if 0 < gap < 0.001 else 1
+    return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
+
+
+def amount(value: float) -> str:
+    """A number of rows, or a sum of weights."""
+    return f"{round(value):,}" if 1000 <= value < 1e19 or value == 0 else f"{value:.4g}"
+
+
+def plural(count: float, noun: str, many: str | None = None) -> str:
+    return f"{amount(count)} {noun if count == 1 else many or noun + 's'}"
+
+
+def listing(items: Sequence[str], total: int | None = None) -> str:
+    """Such as "a, b and c", or "a, b, c and 7 more" if these are the first of `total`."""
+    more = 0 if total is None else total - len(items)
+    *others, last = [*items, f"{more:,} more"] if more else items
+    return f"{', '.join(others)} and {last}" if others else last
