@@ -1,1 +1,44 @@
 """Files and data frames in, a filled accumulator out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fourfold._errors import InputError, needs_extra
+from fourfold.accumulators.base import A
+
+
+def evaluate(
+    source: Any,
+    template: A,
+    *,
+    y_true: str | Sequence[str],
+    y_pred: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    time: str | None = None,
+    sample_weight: str | None = None,
+    workers: int = 1,
+) -> A:
+    """Count the rows of files or of a table into a new accumulator with the settings of `template`.
+
+    `source` is a path, glob, folder or list of CSV, TSV, JSON Lines, Parquet or Arrow files, or a pandas,
+    Polars or Arrow table. The keywords name its columns: `y_pred` may name one for each class, and a list
+    for `by` crosses them. Files are read in batches, by `workers` threads.
+
+    >>> import pyarrow as pa
+    >>> import fourfold as ff
+    >>> table = pa.table({"label": [1, 0, 1], "guess": [1, 0, 0], "country": ["DE", "DE", "FR"]})
+    >>> total = ff.evaluate(table, ff.Sliced(ff.Confusion()), y_true="label", y_pred="guess", by="country")
+    >>> total["DE"].accuracy(), total.count
+    (1.0, 3)
+    """
+    with needs_extra("tables"):
+        from fourfold.tables.counting import count_in_threads, settle
+        from fourfold.tables.job import Job
+        from fourfold.tables.sources import open_shards
+
+    if not isinstance(workers, int) or workers < 1:
+        raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}")
+    job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
+    with open_shards(source, job.wanted, workers) as shards:
+        state: A = settle(job, lambda job: count_in_threads(job, shards, workers))
+    return state

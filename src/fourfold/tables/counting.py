@@ -1,0 +1,193 @@
+"""Counting shards, and merging what several workers counted.
+
+Text is read as integers until a cell shows otherwise. That nearly always happens in the first batch, at
+no cost. If rows were already counted as integers, the subtotal is stale and `settle` starts the run again.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import reduce
+from threading import Event
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fourfold._errors import InputError
+from fourfold.tables.batches import Batch, Shard, listing
+from fourfold.tables.job import Job, Names, as_list
+from fourfold.tables.labels import LabelReader, NotInteger, read_keys
+from fourfold.tables.values import BadCell, is_list, numbers, times
+
+Progress = Callable[[int, int], None]
+"""Is told of further rows and further finished shards."""
+
+
+class Subtotal:
+    """What one worker has counted and seen."""
+
+    def __init__(self, job: Job) -> None:
+        self.rows = 0
+        self.stale = False
+        self._begin(job)
+
+    def add(self, batch: Batch) -> None:
+        while batch.rows and not self.stale:
+            try:
+                self._count(batch)
+                self.rows += batch.rows
+                return
+            except _Reconsider as change:
+                self._begin(change.job)
+
+    def merge(self, other: "Subtotal") -> "Subtotal":
+        """Take in another subtotal, which stays as it is."""
+        job = self.job.with_text(other.job.text_labels, other.job.text_keys)
+        if not job.reads_like(self.job):
+            self._begin(job)
+        self.stale |= other.stale or (other.rows > 0 and not job.reads_like(other.job))
+        if other.rows and not self.stale:
+            self.state += other.state
+            self.labels.merge(other.labels)
+            self.rows += other.rows
+        return self
+
+    def _begin(self, job: Job) -> None:
+        self.job, self.state = job, job.template.empty()
+        self.labels = LabelReader(job.settings, job.text_labels, job.scored)
+        self.stale |= self.rows > 0
+
+    def _count(self, batch: Batch) -> None:
+        job = self.job
+        options: dict[str, Any] = {}
+        if job.by is not None:
+            keys = {name: self._keys(batch, name) for name in as_list(job.by)}
+            options["by"] = keys[job.by] if isinstance(job.by, str) else keys
+        y_true = self._labels(batch, job.y_true, "y_true", job.multilabel)
+        y_pred = self._labels(batch, job.y_pred, "y_pred", job.multilabel or job.scored)
+        if job.time is not None:
+            with _reading(batch, job.time) as column:
+                options["time"] = times(column, batch.decimal)
+        if job.sample_weight is not None:
+            options["sample_weight"] = _numbers(batch, job.sample_weight)
+        if not self.labels.doubtful:
+            try:
+                self.state.update(y_true, y_pred, **options)
+            except InputError as error:
+                raise InputError(_relocate(str(error), batch, job)) from None
+
+    def _keys(self, batch: Batch, name: str) -> Any:
+        with _reading(batch, name) as column:
+            try:
+                return read_keys(column, name in self.job.text_keys)
+            except NotInteger:
+                raise _Reconsider(self.job.with_text(False, frozenset([name]))) from None
+
+    def _labels(self, batch: Batch, names: Names, role: str, numeric: bool) -> Any:
+        job, (name, *others) = self.job, as_list(names)
+        if others:
+            return np.stack([_numbers(batch, name) for name in names], axis=1)
+        with _reading(batch, name) as column:
+            if job.multilabel and is_list(column) and "string" in str(column.type.value_type):
+                return [None if row is None else set(row) for row in column.to_pylist()]
+            if numeric or (is_list(column) and role == "y_pred"):
+                return numbers(column, batch.decimal)
+            try:
+                return self.labels.read(column, role, batch.locate)
+            except NotInteger as error:
+                if not job.needs_integers:
+                    raise _Reconsider(job.with_text(True, frozenset())) from None
+                remedy = "name the positive class with positive= or list the classes with labels="
+                raise BadCell(error.row, f"{error.cause}; for other labels, {remedy}") from None
+
+
+def count(
+    job: Job, shards: Iterable[Shard], progress: Progress | None = None, stop: Event | None = None
+) -> Subtotal:
+    """Count shards in this thread. `stop` is heeded, and set if there is no point in going on."""
+    subtotal, stop = Subtotal(job), stop or Event()
+    try:
+        for shard in shards:
+            for batch in shard.read(job.wanted):
+                subtotal.add(batch)
+                if subtotal.stale or stop.is_set():
+                    stop.set()
+                    return subtotal
+                if progress:
+                    progress(batch.rows, 0)
+            if progress:
+                progress(0, 1)
+    except BaseException:
+        stop.set()
+        raise
+    return subtotal
+
+
+def count_in_threads(
+    job: Job, shards: Sequence[Shard], workers: int, progress: Progress | None = None
+) -> Subtotal:
+    """Threads suffice, because pyarrow's readers and the kernels release the GIL."""
+    if workers == 1 or len(shards) < 2:
+        return count(job, shards, progress)
+    waiting, stop = iter(shards), Event()
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            futures = [pool.submit(count, job, waiting, progress, stop) for _ in shards[:workers]]
+            return merge_subtotals(job, (future.result() for future in futures))
+        finally:
+            stop.set()
+
+
+def merge_subtotals(job: Job, subtotals: Iterable[Subtotal]) -> Subtotal:
+    return reduce(Subtotal.merge, subtotals, Subtotal(job))
+
+
+def settle(job: Job, run: Callable[[Job], Subtotal]) -> Any:
+    """Run a job until every worker has read text alike, and return the checked state."""
+    while True:
+        subtotal = run(job)
+        if subtotal.stale:
+            job = subtotal.job
+        elif subtotal.labels.only_words() and not job.needs_integers:
+            job = subtotal.job.with_text(True, frozenset())
+        else:
+            subtotal.labels.check(as_list(job.y_true)[0], as_list(job.y_pred)[0])
+            return subtotal.state
+
+
+class _Reconsider(Exception):
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+
+@contextmanager
+def _reading(batch: Batch, name: str) -> Iterator[Any]:
+    column = batch.columns[name]
+    try:
+        yield column
+    except BadCell as error:
+        raise InputError(f"{batch.locate(error.row)}, column {name!r}: {error.cause}") from None
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        raise InputError(
+            f"{batch.locate(0)}, column {name!r}: cannot use values of type {column.type}"
+        ) from None
+
+
+def _numbers(batch: Batch, name: str) -> Any:
+    with _reading(batch, name) as column:
+        return numbers(column, batch.decimal)
+
+
+def _relocate(message: str, batch: Batch, job: Job) -> str:
+    """Restate an accumulator's complaint about a batch in terms of the file."""
+    found = re.fullmatch(
+        r"(\w+)(?:\[.*?\])? has (.*?) at row (\d+)(?:, column (\d+))?(.*)", message, re.DOTALL
+    )
+    if not found:
+        return f"{batch.locate(0)} and on: {message}"
+    argument, value, row, position, remedy = found.groups()
+    names = as_list(getattr(job, argument, None)) or [argument]
+    columns = listing(names[int(position) :][:1] if position and len(names) > 1 else names)
+    return f"{batch.locate(int(row))}: column {columns} has {value}{remedy}"

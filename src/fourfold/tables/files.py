@@ -1,0 +1,154 @@
+"""One file as a shard. Its first bytes, not its name, say what it holds."""
+
+import io
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from fourfold._errors import InputError
+from fourfold.tables.batches import Batch, NoColumn, Wanted, fold
+from fourfold.tables.columnar import read_arrow, read_parquet
+from fourfold.tables.delimited import read_delimited
+from fourfold.tables.json_lines import read_json_lines
+from fourfold.tables.lines import Blocks, read_blocks
+
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
+_FORMATS = {
+    rb"PAR1": "parquet",
+    rb"ARROW1": "arrow",
+    rb"\xff\xff\xff\xff": "arrow stream",
+    rb"PK\x03\x04": "zip",
+}
+
+
+class Pipe:
+    """A stream that can be read only once. What has been read is kept on disk, so it can be read again."""
+
+    def __init__(self, source: IO[bytes], kept: IO[bytes]) -> None:
+        self.source, self.kept = source, kept
+
+    def open(self) -> io.BufferedReader:
+        return io.BufferedReader(_Replay(self))
+
+
+class _Replay(io.RawIOBase):
+    def __init__(self, pipe: Pipe) -> None:
+        self.pipe, self.position = pipe, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self.pipe.kept.seek(self.position)
+        data = self.pipe.kept.read(len(buffer))
+        if not data:
+            data = self.pipe.source.read(len(buffer))
+            self.pipe.kept.write(data)
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+
+@dataclass(frozen=True)
+class File:
+    """A file, or the part `(i, n)` of its row groups. `partition` holds the columns that its path gives."""
+
+    name: str
+    path: str | Pipe
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+    part: tuple[int, int] = (0, 1)
+
+    def read(self, wanted: Wanted) -> Iterator[Batch]:
+        for index, batch in enumerate(self._read_with_partition(wanted)):
+            # Labels are remembered with their place. That must not keep a block of text alive.
+            yield batch._replace(locate=partial(self._locate, wanted, index))
+
+    def divisible(self) -> bool:
+        """Whether several workers can each read a part."""
+        if isinstance(self.path, Pipe):
+            return False
+        with self._blamed(), open(self.path, "rb") as stream:
+            return _recognise(stream, _FORMATS) in ("parquet", "arrow")
+
+    def _locate(self, wanted: Wanted, index: int, row: int) -> str:
+        return next(islice(self._read_with_partition(wanted), index, None)).locate(row)
+
+    def _read_with_partition(self, wanted: Wanted) -> Iterator[Batch]:
+        try:
+            with self._blamed():
+                yield from self._read(wanted)
+            return
+        except NoColumn as error:
+            column = error.column
+            if fold(column) not in self.partition or len(wanted) == 1:
+                raise
+        value = pa.array([self.partition[fold(column)]], pa.string())
+        for batch in self._read_with_partition({other: wanted[other] for other in wanted if other != column}):
+            batch.columns[column] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int8), value)
+            yield batch
+
+    def _read(self, wanted: Wanted) -> Iterator[Batch]:
+        with ExitStack() as stack:
+            stream = stack.enter_context(self._open())
+            kind = _recognise(stream, _FORMATS)
+            if kind == "zip":
+                raise InputError(f"{self.name}: a workbook or zip archive cannot be read; save it as CSV")
+            if kind is None:
+                yield from self._read_text(wanted)
+                return
+            source: Any = stream
+            if self.divisible():
+                source = stack.enter_context(pa.OSFile(os.fsencode(str(self.path))))
+            elif kind != "arrow stream":  # The other two keep their index at the end.
+                source = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stream, source)
+            read = read_parquet if kind == "parquet" else partial(read_arrow, stream=kind != "arrow")
+            yield from read(source, self.name, wanted, self.part)
+
+    def _read_text(self, wanted: Wanted) -> Iterator[Batch]:
+        def blocks() -> Blocks:
+            with self._open() as stream:
+                yield from read_blocks(stream, self.name, _block_size(wanted))
+
+        start = next((block for _, block in blocks() if not block.isspace()), b"")
+        if re.match(rb'\s*(?:\[\s*)?\{\s*["}]', start):
+            yield from read_json_lines(blocks, self.name, wanted)
+        elif re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", self.name, re.IGNORECASE):
+            if start:  # Without a header, an empty file is a shard of no rows.
+                yield from read_json_lines(blocks, self.name, wanted)
+        else:
+            yield from read_delimited(blocks(), self.name, wanted)
+
+    @contextmanager
+    def _open(self) -> Iterator[io.BufferedReader]:
+        with self.path.open() if isinstance(self.path, Pipe) else open(self.path, "rb") as stream:
+            codec = _recognise(stream, _COMPRESSIONS)
+            yield io.BufferedReader(pa.CompressedInputStream(stream, codec)) if codec else stream
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            cause = getattr(error, "strerror", None) or f"the file is damaged or cut short ({error})"
+            raise InputError(f"{self.name}: {cause}") from error
+
+
+def _block_size(wanted: Wanted) -> int:
+    """Each wanted column has a cost in each block, so wide tables get larger blocks."""
+    return max(2**20, len(wanted) * 2**14)
+
+
+def _recognise(stream: io.BufferedReader, kinds: dict[bytes, str]) -> str | None:
+    start = stream.peek(8)
+    return next((kind for magic, kind in kinds.items() if re.match(magic, start)), None)

@@ -1,0 +1,104 @@
+"""What to count: a template, the columns that feed it, and how their text is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from fourfold._errors import InputError
+from fourfold.accumulators.base import Accumulator
+from fourfold.tables.batches import Wanted
+from fourfold.tables.labels import declared_values
+
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    template: Any
+    y_true: Names
+    y_pred: Names
+    by: Names | None = None
+    time: str | None = None
+    sample_weight: str | None = None
+    text_template: Any = None
+    """Stands in for the template if the labels turn out to be strings. In a command, `1` could be either."""
+    text_labels: bool = False
+    text_keys: frozenset[str] = frozenset()
+    """The `by` columns that are known to hold more than integers."""
+
+    @classmethod
+    def create(cls, template: Any, text_template: Any = None, **columns: Any) -> "Job":
+        """Check the arguments of an `evaluate`."""
+        if not isinstance(template, Accumulator):
+            raise InputError(f"template must be an accumulator, such as Confusion(), not {template!r:.60}")
+        for argument, names in columns.items():
+            several = isinstance(names, list | tuple) and argument not in ("time", "sample_weight")
+            if names is None and not argument.startswith("y_"):
+                continue
+            if not (
+                names and all(isinstance(name, str) for name in names) if several else isinstance(names, str)
+            ):
+                raise InputError(f"{argument} must name a column, as a string, not {names!r:.60}")
+            if several and len(set(names)) < len(names):
+                raise InputError(f"{argument} names a column twice: {list(names)}")
+        _check_wrappers(template, columns)
+        declared = declared_values(template._leaf()._settings())
+        text = any(isinstance(label, str) for label in declared)
+        job = cls(template.empty(), text_template=text_template, text_labels=text, **columns)
+        if len(as_list(job.y_true)) > 1 and not job.multilabel:
+            raise InputError("y_true names several columns, which needs a multilabel template")
+        return job
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.template._leaf()._settings())
+
+    @cached_property
+    def multilabel(self) -> bool:
+        return bool(self.settings.get("multilabel", "positive" not in self.settings))
+
+    @cached_property
+    def scored(self) -> bool:
+        """Whether the predictions are scores rather than labels."""
+        by_template = "kind" in self.settings or self.settings.get("threshold") is not None
+        return by_template or len(as_list(self.y_pred)) > 1
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        truth, predictions = as_list(self.y_true), as_list(self.y_pred)
+        numeric = as_list(self.sample_weight) + (predictions if self.scored else [])
+        spelled = truth + ([] if self.scored else predictions) + as_list(self.by) + as_list(self.time)
+        return {name: name not in spelled for name in truth + predictions + numeric + spelled}
+
+    @cached_property
+    def needs_integers(self) -> bool:
+        """Whether the template has no use for strings: it declares integers, or must infer its classes."""
+        undecided = self.text_template is not None or not (self.scored or declared_values(self.settings))
+        return not (self.text_labels or undecided)
+
+    def with_text(self, labels: bool, keys: frozenset[str]) -> "Job":
+        """This job, reading the labels or more key columns as strings."""
+        template = self.text_template if labels and self.text_template is not None else self.template
+        return replace(
+            self, template=template, text_labels=self.text_labels or labels, text_keys=self.text_keys | keys
+        )
+
+    def reads_like(self, other: "Job") -> bool:
+        return (self.text_labels, self.text_keys) == (other.text_labels, other.text_keys)
+
+
+def as_list(names: Names | None) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _check_wrappers(template: Any, columns: dict[str, Any]) -> None:
+    wrappers = set()
+    while template is not template._leaf():
+        wrappers.add(type(template).__name__)
+        template = template._settings()["template"]
+    for argument, wrapper in ("by", "Sliced"), ("time", "Windowed"):
+        if columns.get(argument) is None and wrapper in wrappers:
+            raise InputError(f"a {wrapper} template needs {argument}= to name a column")
+        if columns.get(argument) is not None and wrapper not in wrappers:
+            raise InputError(f"{argument}= needs a template wrapped in {wrapper}(...)")

@@ -1,0 +1,123 @@
+import gzip
+import io
+import os
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import fourfold as ff
+from tests.tables.sample import CLASSES, evaluate, frame, matrix, save
+
+DATA = frame()
+ENDINGS = ["csv", "tsv", "jsonl", "parquet", "arrow", "arrows"]
+NAMES = [f"a.{ending}{zipped}" for ending in ENDINGS for zipped in ("", ".gz")]
+
+
+@pytest.mark.parametrize("workers", [1, 3, 40])
+@pytest.mark.parametrize("name", NAMES)
+def test_every_format(tmp_path, name, workers):
+    result = evaluate(save(DATA, tmp_path / name), sample_weight="weight", workers=workers)
+    assert (list(result.labels), result.matrix().tolist()) == (CLASSES, matrix(DATA, weighted=True))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_format_on_standard_input(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(save(DATA, tmp_path / name).read_bytes())))
+    assert evaluate("-").matrix().tolist() == matrix(DATA)
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet", "a.arrow", "a.arrows"])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, name):
+    path = save(DATA, tmp_path / name)
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(ff.InputError, match=f"{name}: .*cut short"):
+        evaluate(path)
+
+
+def test_gzip_members_that_were_joined_are_all_read(write):
+    assert (
+        evaluate(write(gzip.compress(b"label,pred\na,a\n") + gzip.compress(b"b,a\n"), "a.csv.gz")).count == 2
+    )
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda data: data,
+        lambda data: data.astype({"label": "category", "pred": object}).set_index("country"),
+        lambda data: pl.from_pandas(data),
+        lambda data: pl.from_pandas(data).cast({"label": pl.Categorical, "pred": pl.Enum(CLASSES)}),
+        lambda data: pa.concat_tables([pa.table(data[:7]), pa.table(data[7:])]),
+        lambda data: pa.RecordBatch.from_pandas(data),
+    ],
+)
+def test_tables_in_memory(convert, workers):
+    assert evaluate(convert(DATA), workers=workers).matrix().tolist() == matrix(DATA)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """The sample in shards of every format, each with its columns in another order."""
+    folder = tmp_path / "logs [2025]"
+    for at, name in enumerate(NAMES):
+        shard = DATA[at :: len(NAMES)].sample(frac=1, axis=1, random_state=at)
+        save(shard, folder / str(at % 2) / name)
+    for junk in "_SUCCESS", "README.md", ".a.csv.crc", "_temporary/a.csv":
+        save(DATA, folder / junk)
+    return folder
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_folder_a_glob_or_a_list(folder, monkeypatch, workers):
+    monkeypatch.chdir(folder)
+    for source in folder, "[01]/a.*", ["0", folder / "1"], ["0/**", "1/*"], folder.glob("?/a.*"):
+        assert evaluate(source, workers=workers).matrix().tolist() == matrix(DATA)
+
+
+@pytest.mark.parametrize("name", ["part-0.parquet", "part-0.csv", "part-0.jsonl", "000000_0"])
+def test_hive_partitions_are_columns(tmp_path, name):
+    folders = {"DE": "DE", "FR": "F%2FR", "NA": "__HIVE_DEFAULT_PARTITION__"}
+    for country, part in DATA.groupby("country"):
+        save(
+            part.drop(columns="country"),
+            tmp_path / "pred=unused" / "year=2025" / f"country={folders[country]}" / name,
+        )
+    result = evaluate(tmp_path, ff.Sliced(ff.Confusion()), by=["year", "country"])
+    assert {key: part.matrix().tolist() for key, part in result.items()} == {
+        (2025, key): matrix(DATA[DATA.country == country])
+        for country, key in zip(folders, ["DE", "F/R", None], strict=True)
+    }
+
+
+def test_the_same_file_twice_is_an_error(tmp_path):
+    path = save(DATA, tmp_path / "a.csv")
+    os.symlink(path, tmp_path / "link.txt")
+    for again in path, tmp_path, tmp_path / "*.csv", tmp_path / "link.txt":
+        with pytest.raises(ff.InputError, match="the same file is given twice"):
+            evaluate([path, again])
+
+
+def test_a_source_that_holds_nothing_to_read_is_an_error(tmp_path):
+    for source, message in [
+        (tmp_path / "absent.csv", "absent.csv: no such file"),
+        (tmp_path / "*.csv", "no such file"),
+        (tmp_path, "the folder holds no"),
+        ([], "names no file"),
+        (7, "not int"),
+        (pl.LazyFrame({"label": [1]}), "not LazyFrame"),
+        (pd.DataFrame({"label": [1, "a"], "pred": [1, 1]}), "'label' mixes types"),
+        (pd.DataFrame({"label": [[1]], "pred": [1]}), "column 'label': cannot use values of type list"),
+        (pa.table({"truth": [1], "pred": [1]}), "no column 'label'; the columns are 'truth', 'pred'"),
+    ]:
+        with pytest.raises(ff.InputError, match=message):
+            evaluate(source)
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_a_fault_in_a_typed_file_is_named_with_its_row(tmp_path, workers):
+    path = save(DATA.assign(pred=DATA.pred.where(DATA.index != 432)), tmp_path / "a.parquet")
+    with pytest.raises(ff.InputError, match=r"a\.parquet, row 432: column 'pred' has None"):
+        evaluate(path, workers=workers)
