@@ -1,0 +1,89 @@
+"""Count a Spark data frame on its executors."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from fourfold._errors import InputError, MergeError, needs_extra
+from fourfold.accumulators.base import A
+
+with needs_extra("spark"):
+    import pyarrow as pa
+    from pyspark import TaskContext
+
+    from fourfold.tables.batches import find_columns
+    from fourfold.tables.columnar import Table
+    from fourfold.tables.counting import Subtotal, count, merge_subtotals, settle
+    from fourfold.tables.job import Job
+
+__all__ = ["evaluate"]
+
+_MOST_STATES = 16
+_SCHEMA = "subtotal binary"
+
+
+def evaluate(
+    df: Any,
+    template: A,
+    *,
+    y_true: str | Sequence[str],
+    y_pred: str | Sequence[str],
+    by: str | Sequence[str] | None = None,
+    time: str | None = None,
+    sample_weight: str | None = None,
+) -> A:
+    """Like `fourfold.evaluate`, for a Spark data frame. The executors need fourfold installed.
+
+    Each partition is counted where it lies. Only states reach the driver, and at most 16 of them.
+
+    >>> import fourfold as ff
+    >>> def accuracy(spark):
+    ...     df = spark.read.parquet("predictions")
+    ...     return evaluate(df, ff.Confusion(), y_true="label", y_pred="prediction").accuracy()
+    """
+    job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
+    if not hasattr(df, "mapInArrow"):
+        raise InputError(f"df must be a pyspark.sql data frame, not {type(df).__name__}")
+    found = find_columns(job.wanted, df.columns, "the data frame")
+    # By position, because Spark would parse the dots and backticks in a name.
+    numbered = df.toDF(*(f"c{at}" for at in range(len(df.columns))))
+    needed = numbered.select(*(f"c{at}" for at in found.values())).toDF(*(f"w{n}" for n in range(len(found))))
+    state: A = settle(job, partial(_run, needed))
+    return state
+
+
+def _run(df: Any, job: Job) -> Subtotal:
+    counted = df.mapInArrow(partial(_task, _count, job), _SCHEMA)
+    merged = counted.repartition(_MOST_STATES).mapInArrow(partial(_task, _merge, job), _SCHEMA)
+    return merge_subtotals(job, (_unpack(row.subtotal) for row in merged.collect()))
+
+
+def _task(work: Callable[[Job, Iterable[Any]], Subtotal], job: Job, batches: Iterator[Any]) -> Iterator[Any]:
+    outcome: Subtotal | ValueError
+    try:
+        outcome = work(job, batches)
+    except (InputError, MergeError) as error:
+        outcome = error  # Raised here, Spark would retry the task and then bury the message in a Java trace.
+    yield pa.record_batch({"subtotal": [pickle.dumps(outcome)]})
+
+
+def _count(job: Job, batches: Iterable[Any]) -> Subtotal:
+    def shards() -> Iterator[Table]:
+        name, row = f"partition {TaskContext.get().partitionId()}", 0
+        for batch in batches:
+            yield Table(name, batch.rename_columns(list(job.wanted)), row)
+            row += len(batch)
+
+    return count(job, shards())
+
+
+def _merge(job: Job, batches: Iterable[Any]) -> Subtotal:
+    return merge_subtotals(job, (_unpack(packed) for batch in batches for packed in batch[0].to_pylist()))
+
+
+def _unpack(packed: bytes) -> Subtotal:
+    outcome: Subtotal | ValueError = pickle.loads(packed)
+    if isinstance(outcome, ValueError):
+        raise outcome
+    return outcome

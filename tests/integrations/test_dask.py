@@ -1,0 +1,112 @@
+import contextlib
+import os
+import signal
+import socket
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from sklearn.metrics import roc_auc_score
+
+import fourfold as ff
+from fourfold.integrations.dask import evaluate
+from tests.cli.command import parse, run_process
+from tests.tables.sample import frame, matrix, save
+
+DATA = frame()
+# Empty partitions, and a label that occurs in only one. There are enough for two levels of merges.
+PARTS = [DATA[:0], *(DATA[at : at + 50] for at in range(0, 600, 50)), DATA[:3].assign(label="fish"), DATA[:0]]
+WHOLE = pd.concat(PARTS)
+COLUMNS = {"y_true": "label", "y_pred": "pred"}
+
+
+@pytest.fixture(scope="module")
+def client():
+    addresses = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **addresses) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def partitioned(parts):
+    return dd.from_delayed([dask.delayed(part) for part in parts], meta=parts[0][:0])
+
+
+def test_a_data_frame_equals_one_process(client):
+    template, columns = ff.Sliced(ff.Confusion()), {**COLUMNS, "by": "country", "sample_weight": "weight"}
+    result = evaluate(partitioned(PARTS), template, **columns)
+    assert result.total().matrix().tolist() == matrix(WHOLE, weighted=True)
+    assert result == ff.evaluate(WHOLE, template, **columns)
+
+
+def test_scores(client):
+    result = evaluate(partitioned(PARTS), ff.Scores(), y_true="binary", y_pred="score", client=client)
+    assert result.roc_auc() == pytest.approx(roc_auc_score(WHOLE.binary, WHOLE.score))
+
+
+def test_files_equal_one_process(client, tmp_path):
+    files = [save(part, tmp_path / f"{at}.{('csv', 'parquet')[at % 2]}") for at, part in enumerate(PARTS)]
+    result = evaluate(files, ff.Confusion(), **COLUMNS)
+    assert result.matrix().tolist() == matrix(WHOLE)
+    assert result == ff.evaluate(files, ff.Confusion(), **COLUMNS)
+
+
+def test_one_partition_decides_how_all_read_text(client):
+    parts = [pd.DataFrame({"label": [label], "pred": ["1"]}) for label in ("1", "01", "1.0")]
+    assert list(evaluate(partitioned(parts), ff.Confusion(), **COLUMNS).labels) == ["01", "1", "1.0"]
+
+
+def test_bad_input_is_an_input_error(client):
+    with pytest.raises(ff.InputError, match="no column 'y'; the columns are 'label'"):
+        evaluate(partitioned(PARTS), ff.Confusion(), y_true="y", y_pred="pred")
+    with pytest.raises(ff.InputError, match="partition 13, row 0: column 'label' has 'fish'"):
+        evaluate(partitioned(PARTS), ff.Confusion(["bird", "café", "dog"]), **COLUMNS)
+
+
+def test_the_command_runs_on_the_cluster(client, tmp_path):
+    save(DATA, tmp_path / "a.parquet")
+    options = "--true", "label", "--pred", "pred", "--json", "--save", "state"
+    before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    result = run_process("eval", "a.parquet", *options, "--scheduler", client.scheduler.address, cwd=tmp_path)
+    assert (result.returncode, result.stderr, parse(result.stdout)["count"]) == (0, "", 600)
+    assert ff.load(tmp_path / "state").matrix().tolist() == matrix(DATA)
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
+
+
+def test_the_command_says_when_no_scheduler_answers(tmp_path):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        options = (
+            "--true",
+            "label",
+            "--pred",
+            "pred",
+            "--scheduler",
+            f"tcp://127.0.0.1:{silent.getsockname()[1]}",
+        )
+        result = run_process("eval", save(DATA, tmp_path / "a.csv"), *options)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, "no Dask scheduler answers" in line) == (2, True)
+
+
+def test_killing_a_worker_mid_run_leaves_the_count_exact(client, tmp_path):
+    def load(at):
+        """The first worker to reach its fourth partition dies, and takes the counts that it holds along."""
+        (tmp_path / f"{os.getpid()}-{at}").touch()
+        if len(list(tmp_path.glob(f"{os.getpid()}-*"))) == 4:
+            with contextlib.suppress(FileExistsError):
+                (tmp_path / "killed").touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+        return PARTS[at]
+
+    result = evaluate(dd.from_map(load, range(len(PARTS)), meta=DATA[:0]), ff.Confusion(), **COLUMNS)
+    assert (tmp_path / "killed").exists()
+    assert (result.count, result.matrix().tolist()) == (len(WHOLE), matrix(WHOLE))
