@@ -43,13 +43,14 @@ _FLAGS = {
     "threshold=": "--threshold",
     "positive=": "--positive",
     "labels=": "--labels",
+    "--labels, or set ignore=": "--labels",
 }
 
 
 def build_template(
     *,
     scores: bool,
-    labels: str | None = None,
+    labels: str | list[str] | None = None,
     positive: str | None = None,
     threshold: float | None = None,
     kind: Kind | None = None,
@@ -60,7 +61,7 @@ def build_template(
 
     `labels` and `positive` are read as integers if all of them are, unless `text` keeps them as written.
     """
-    classes = [] if labels is None else [label.strip() for label in labels.split(",")]
+    classes = [label.strip() for label in (labels.split(",") if isinstance(labels, str) else labels or [])]
     declared = classes if positive is None else [*classes, positive.strip()]
     if "" in declared:
         raise InputError("--labels and --positive cannot hold an empty label")
@@ -87,7 +88,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        raise  # a reader such as `head` has seen enough, and typer ends quietly
+        raise  # A reader such as `head` has seen enough, and typer ends quietly.
     except (InputError, MergeError, StateError, OSError, ModuleNotFoundError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.filename and error.strerror:

@@ -1,0 +1,22 @@
+"""The entry point of `fourfold` and of `python -m fourfold`."""
+
+import io
+import sys
+
+from fourfold._errors import needs_extra
+
+
+def main() -> None:
+    try:
+        with needs_extra("cli"):
+            from fourfold.cli.app import app
+    except ModuleNotFoundError as error:
+        print(f"fourfold: {error}", file=sys.stderr)
+        sys.exit(2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may be outside the terminal's encoding.
+    app(prog_name="fourfold")
+
+
+if __name__ == "__main__":
+    main()

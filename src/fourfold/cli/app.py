@@ -1,0 +1,25 @@
+"""The commands, put together."""
+
+from typing import Annotated
+
+import typer
+
+from fourfold import __version__
+from fourfold.cli.evaluate import evaluate
+from fourfold.cli.states import merge, report
+
+# Plain help and errors: rich would read the user's text as markup, and slow every start.
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+app.command("eval")(evaluate)
+app.command()(merge)
+app.command()(report)
+
+
+@app.callback(invoke_without_command=True)
+def fourfold(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Exact classification metrics for files and streams of any size."""
+    if version:
+        print(f"fourfold {__version__}")
+        raise typer.Exit

@@ -1,0 +1,197 @@
+"""`fourfold eval`: count files, show the result, and hold it to requirements."""
+
+import operator
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from fourfold import InputError, Sliced
+from fourfold._errors import needs_extra
+from fourfold.cli.options import (
+    KindOption,
+    LabelsOption,
+    PositiveOption,
+    SkipMissingOption,
+    ThresholdOption,
+    build_template,
+    plain_errors,
+    warn,
+)
+from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render
+from fourfold.metrics.names import parse
+from fourfold.tables.spelling import as_integer
+
+if TYPE_CHECKING:
+    from fourfold.tables.counting import Progress
+    from fourfold.tables.job import Job
+
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+
+class _Requirement(NamedTuple):
+    metric: str
+    comparison: str
+    bound: float
+
+    @classmethod
+    def read(cls, text: str) -> "_Requirement":
+        match = re.fullmatch(r"\s*([\w.]+)\s*([<>]=?)\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
+        if not match:
+            raise InputError(f'--require {text!r} is not like "recall>=0.9". In a shell it needs the quotes')
+        return cls(match[1], match[2], float(match[3]))
+
+    def failure(self, state: Any) -> str | None:
+        value = state.compute(self.metric)[self.metric]
+        if _COMPARISONS[self.comparison](value, self.bound):
+            return None
+        found = "undefined" if value != value else value
+        return f"requirement not met: {self.metric}{self.comparison}{self.bound:g}, but it is {found}"
+
+
+def _option(name: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, **more)
+
+
+@plain_errors()
+def evaluate(
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Files, folders, globs, or - for a pipe.")
+    ],
+    true: Annotated[str, _option("--true", "COL", "The column of true labels.")],
+    pred: Annotated[str | None, _option("--pred", "COL", "The column of predicted labels.")] = None,
+    score: Annotated[
+        list[str] | None, _option("--score", "COL", "A column of scores, or one for each class.")
+    ] = None,
+    labels: LabelsOption = None,
+    positive: PositiveOption = None,
+    threshold: ThresholdOption = None,
+    kind: KindOption = None,
+    by: Annotated[
+        list[str] | None, _option("--by", "COL", "A column to slice by. Several are crossed.")
+    ] = None,
+    weight: Annotated[str | None, _option("--weight", "COL", "The column of row weights.")] = None,
+    metrics: MetricOption = None,
+    skip_missing: SkipMissingOption = False,
+    workers: Annotated[
+        int, _option("--workers", "N", "Threads that share out files and row groups.", min=1)
+    ] = 1,
+    scheduler: Annotated[str | None, _option("--scheduler", "ADDRESS", "Run on this Dask cluster.")] = None,
+    save: Annotated[str | None, _option("--save", "STATE", "Save the counts, for merge and report.")] = None,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+    require: Annotated[
+        list[str] | None, _option("--require", "RULE", 'Exit with 1 unless, say, "recall>=0.9". Repeatable.')
+    ] = None,
+) -> None:
+    """Compute metrics from CSV, TSV, JSON Lines, Parquet or Arrow files."""
+    if (pred is None) == (not score):
+        raise InputError("give either --pred COL, for predicted labels, or --score COL, for scores")
+    requirements = [_Requirement.read(text) for text in require or ()]
+    for name in [*(metrics or ()), *(requirement.metric for requirement in requirements)]:
+        parse(name)
+    check_target(save, [*files, html])
+    check_target(html, files)
+    build = partial(
+        build_template,
+        scores=bool(score),
+        positive=positive,
+        threshold=threshold,
+        kind=kind,
+        skip_missing=skip_missing,
+    )
+    templates = [Sliced(leaf) if by else leaf for leaf in _templates(build, labels, positive, score or [])]
+
+    with _light_imports(scheduler is None):
+        with needs_extra("cli"):
+            from fourfold.tables.job import Job
+        keys = by[0] if by and len(by) == 1 else by or None
+        job = Job.create(*templates, y_true=true, y_pred=score or pred, by=keys, sample_weight=weight)
+        state = _count_here(files, job, workers) if scheduler is None else _count_there(files, job, scheduler)
+        failures = [failure for requirement in requirements if (failure := requirement.failure(state))]
+        text = render(state, metrics, as_json, html)
+    if save is not None:
+        state.save(save)
+    print(text)
+    for failure in failures:
+        warn(failure)
+    if failures:
+        raise typer.Exit(1)
+
+
+def _templates(build: partial[Any], labels: str | None, positive: str | None, scores: list[str]) -> list[Any]:
+    """The template, and where the options leave it open, another in case the labels are strings."""
+    named = positive is not None and as_integer(positive.strip()) is None
+    if labels is not None:
+        return [build(labels=labels)]
+    if len(scores) < 2:
+        return [build()] if positive is None or named else [build(), build(text=True)]
+    # Columns of per-class scores may be named after their classes.
+    if named or None not in map(as_integer, scores):
+        return [build(labels=scores)]
+    return [build(), build(labels=scores)] if positive is None else [build()]
+
+
+def _count_here(files: list[str], job: "Job", workers: int) -> Any:
+    from fourfold.tables.counting import count_in_threads, settle
+    from fourfold.tables.sources import open_shards
+
+    with open_shards(files, job.wanted, workers) as shards:
+
+        def run(job: "Job") -> Any:
+            with _progress(len(shards)) as progress:
+                return count_in_threads(job, shards, workers, progress)
+
+        return settle(job, run)
+
+
+def _count_there(files: list[str], job: "Job", address: str) -> Any:
+    with needs_extra("dask"):
+        from distributed import Client
+
+        from fourfold.integrations.dask import _evaluate
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
+    with client:
+        return _evaluate(files, job, client)
+
+
+@contextmanager
+def _progress(shards: int) -> Iterator["Progress | None"]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with needs_extra("cli"):
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = "{task.completed:>15,.0f} {task.description}", BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        counted = display.add_task("rows", total=None)
+        finished = display.add_task(f"of {shards:,} shards", total=shards, visible=shards > 1)
+
+        def advance(rows: int, shards: int) -> None:
+            display.advance(counted, rows)
+            display.advance(finished, shards)
+
+        yield advance
+
+
+@contextmanager
+def _light_imports(wanted: bool) -> Iterator[None]:
+    """Keep out what pyarrow and numba import just because it is installed: half a second and 40 MB."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # The default one holds on to freed blocks.
+    hidden = [name for name in ("pandas", "scipy") if wanted and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

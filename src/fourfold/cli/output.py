@@ -1,0 +1,43 @@
+"""How `eval` and `report` show a state."""
+
+import json
+import os
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+from fourfold import InputError
+
+MetricOption = Annotated[
+    list[str] | None,
+    typer.Option("--metric", metavar="NAME", help="A metric to show, such as f1_macro. Repeatable."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print strict JSON instead of text.")]
+HtmlOption = Annotated[
+    str | None, typer.Option("--html", metavar="FILE", help="Also write the report as one web page.")
+]
+
+
+def render(state: Any, metrics: list[str] | None, as_json: bool, html: str | None) -> str:
+    """The report to print. The page, if one is asked for, is written too."""
+    from fourfold.reporting import report
+
+    result = report(state, *metrics or ())
+    text = json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result)
+    if html is not None:
+        result.save(html)
+    return text
+
+
+def check_target(target: str | None, others: Iterable[str | None]) -> None:
+    """Refuse, before any work is done, a file that could not be written or would replace another."""
+    if target is None:
+        return
+    path = os.path.realpath(target)
+    if os.path.isdir(path):
+        raise InputError(f"{target}: this is a folder; name a file to write")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise InputError(f"{target}: its folder does not exist")
+    if any(other is not None and os.path.realpath(other) == path for other in others):
+        raise InputError(f"{target}: this file is already in use as an input or output; name another")
