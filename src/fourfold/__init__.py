@@ -13,6 +13,7 @@ from fourfold.accumulators.outcomes import outcomes
 from fourfold.accumulators.sliced import Sliced
 from fourfold.kernels.threads import set_threads
 from fourfold.reporting import report
+from fourfold.tables import evaluate
 
 __version__ = "0.1.0"
 
@@ -23,6 +24,7 @@ __all__ = [
     "MergeError",
     "Sliced",
     "StateError",
+    "evaluate",
     "from_bytes",
     "load",
     "merge",
