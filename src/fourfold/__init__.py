@@ -9,6 +9,7 @@
 from fourfold._errors import InputError, MergeError, StateError
 from fourfold.accumulators.base import Accumulator, from_bytes, load, merge
 from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
 from fourfold.accumulators.sliced import Sliced
 from fourfold.kernels.threads import set_threads
@@ -22,6 +23,7 @@ __all__ = [
     "Confusion",
     "InputError",
     "MergeError",
+    "MultiLabel",
     "Sliced",
     "StateError",
     "evaluate",
