@@ -12,6 +12,7 @@ from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
 from fourfold.accumulators.sliced import Sliced
+from fourfold.accumulators.windowed import Windowed
 from fourfold.kernels.threads import set_threads
 from fourfold.reporting import report
 from fourfold.tables import evaluate
@@ -26,6 +27,7 @@ __all__ = [
     "MultiLabel",
     "Sliced",
     "StateError",
+    "Windowed",
     "evaluate",
     "from_bytes",
     "load",

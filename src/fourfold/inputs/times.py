@@ -1,0 +1,146 @@
+"""Times and spans as int64 ticks: microseconds since 1970 in UTC, or step numbers."""
+
+import math
+import re
+from datetime import UTC, date, datetime, timedelta
+from fractions import Fraction
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array
+from fourfold.inputs.adapters import as_column
+from fourfold.inputs.column import Column
+from fourfold.inputs.rows import Rows, show
+from fourfold.inputs.vocabulary import as_label
+
+SECOND = 1_000_000
+MAX_EPOCH = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
+MIN_EPOCH = -62_135_596_800  # The first day of the year 1.
+
+_UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
+_TICKS = {unit: seconds * SECOND for unit, seconds in _UNITS.items()} | {"ms": 1000, "us": 1}
+_TERM = r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(ms|us|min|[wdhms]) ?"
+_EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+
+def is_steps(span: Any) -> bool:
+    return isinstance(span, int | np.integer) and not isinstance(span, bool | np.timedelta64)
+
+
+def read_span(span: Any, argument: str, steps: bool = False, least: int = 1) -> int:
+    """A span such as "1h30m" or a timedelta, or else a number of steps."""
+    ticks: Any = None
+    if steps:
+        ticks = int(span) if is_steps(span) else None
+    elif isinstance(span, str) and re.fullmatch(f"(?:{_TERM})+", span):
+        ticks = sum(Fraction(n) * _TICKS[unit.removesuffix("in")] for n, unit in re.findall(_TERM, span))
+    elif isinstance(
+        length := span.astype("m8[us]").item() if type(span) is np.timedelta64 else span, timedelta
+    ):
+        ticks = length // _TICK
+    if ticks is None or not least <= ticks < 2**61 or ticks % 1:
+        form = "a positive whole number of steps" if steps else 'a span such as "30s", "5m", "1h" or "7d"'
+        raise InputError(f"{argument} must be {form}; got {show(span)}")
+    return int(ticks)
+
+
+def spell_span(ticks: int) -> str:
+    """The one spelling of a span: in the largest unit, up to days, that divides it."""
+    return next(f"{ticks // size}{unit}" for unit, size in _TICKS.items() if unit != "w" and not ticks % size)
+
+
+def as_datetime(ticks: int) -> datetime:
+    return _EPOCH + max(ticks, MIN_EPOCH * SECOND) * _TICK
+
+
+def read_time(value: Any, steps: bool = False) -> int:
+    """One time. Raises `ValueError` with words that can follow the value in a message."""
+    if steps:
+        step = as_label(value)
+        if type(step) is not int or isinstance(value, bool | np.timedelta64):
+            raise ValueError(
+                ', but with a whole number for every=, time is a step number. For clock time use every="5m"'
+            )
+        return step
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
+        except ValueError:
+            value = None
+    elif isinstance(value, np.datetime64):
+        value = value.astype("M8[us]").item() if np.datetime64("0001") <= value.astype("M8[Y]") else None
+        value = datetime.max if isinstance(value, int) else value
+    if isinstance(value, date):
+        moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
+        if moment == moment:  # pandas' NaT is a datetime.
+            return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _TICK
+    elif isinstance(value, Real) and not isinstance(value, bool | np.timedelta64):
+        number: Any = value.item() if isinstance(value, np.generic) else value
+        if MIN_EPOCH <= number < MAX_EPOCH:
+            return int(number * SECOND // 1)
+        if MAX_EPOCH <= number < math.inf:
+            raise ValueError(
+                ", too large for epoch seconds: it looks like milliseconds, or a finer unit. "
+                "Divide milliseconds by 1000"
+            )
+    raise ValueError(
+        ", which is not a time. Use a datetime, epoch seconds, or text like 2025-01-31T12:00:00Z"
+    )
+
+
+def time_column(data: Any) -> Column:
+    dtype: Any = getattr(data, "dtype", None)
+    if getattr(dtype, "tz", None) is not None:  # pandas would make an object of each row.
+        return Column(data.to_numpy(f"M8[{dtype.unit}]"))
+    column = as_column(data, "time")
+    if any(getattr(name, "tzinfo", None) for name in column.names or ()):
+        # The two passes of the hour in which clocks go back compare equal, so they were given one name.
+        each = np.asarray(data, object).ravel().tolist()
+        return Column(np.arange(len(each)).reshape(column.shape), each, column.absent)
+    return column
+
+
+def read_times(rows: Rows, steps: bool, missing: str) -> Array:
+    """The ticks of `rows.truth`. Rows without a time are refused, or with "skip" dropped from `rows`."""
+    gaps = rows.truth.missing()
+    if rows.truth.values.dtype.kind == "M" and (blank := np.isnat(rows.truth.values)).any():
+        gaps = blank if gaps is None else gaps | blank
+    if gaps is not None:
+        if missing == "raise":
+            raise rows.refuse(
+                "time", rows.truth, gaps, ', a missing value. Fill it in, or set missing="skip"'
+            )
+        rows.keep(~gaps)
+    values, names = rows.truth.values, rows.truth.names
+    if names is None and len(values) and (ticks := _all_at_once(values, steps)) is not None:
+        return ticks
+    distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    ticks = np.empty(len(distinct), np.int64)
+    for code in np.argsort(first):
+        try:
+            value = distinct[code] if names is None else names[distinct[code]]
+            ticks[code] = read_time(value, steps)
+        except ValueError as error:
+            raise rows.refuse("time", rows.truth, codes == code, str(error)) from None
+    return np.asarray(ticks[codes])
+
+
+def _all_at_once(values: Array, steps: bool) -> "Array | None":
+    """`read_time` for an array of numbers or datetime64; None if any of them needs a closer look."""
+    kind = values.dtype.kind
+    if kind not in "iufM":
+        return None
+    try:
+        ends = [read_time(end, steps) for end in (values.min(), values.max())]
+    except ValueError:
+        return None
+    if kind == "M":
+        return values.astype("M8[us]").view(np.int64) if ends[1] < MAX_EPOCH * SECOND else None
+    if steps:
+        return None if kind == "f" and (values % 1).any() else values.astype(np.int64)
+    if kind == "f":
+        return np.asarray(np.floor(values.astype(np.float64, copy=False) * SECOND).astype(np.int64))
+    return values.astype(np.int64) * SECOND
