@@ -123,7 +123,8 @@ def test_counts_and_the_other_metrics_equal_scikit_learn(weighted):
         each = [score(*pair, **given) for pair in zip(y.T, p.T, strict=True)]
         assert getattr(ml, name)(None) == pytest.approx(each)
         assert ml.compute(f"{name}_macro") == pytest.approx({f"{name}_macro": np.mean(each)})
-        assert getattr(ml, name)("micro") == pytest.approx(score(y.ravel(), p.ravel(), **given))
+        by_cell = given["sample_weight"].repeat(5) if weighted else None
+        assert getattr(ml, name)("micro") == pytest.approx(score(y.ravel(), p.ravel(), sample_weight=by_cell))
     assert ml.mcc() == ml.mcc("macro")
 
 

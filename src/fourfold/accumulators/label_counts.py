@@ -1,4 +1,4 @@
-"""What `MultiLabel` holds: TP, FP, FN and TN for each label, and a histogram of the same four for each row."""
+"""What `MultiLabel` holds: TP, FP, FN and TN for each label, and a histogram of those of each row."""
 
 from typing import Any
 
@@ -10,6 +10,12 @@ from fourfold.kernels.label_sets import count_cells, group_rows, weigh_cells
 
 class LabelCounts:
     """Everything is int64 until a weight arrives, and then float64."""
+
+    # The histogram is a hash table: see `group_rows`.
+    _keys: Array
+    _totals: Array
+    _carry: Array
+    _used: int
 
     def __init__(self, labels: int) -> None:
         self.by_label: Array = np.zeros((4, labels), np.int64)

@@ -65,7 +65,7 @@ def _matrix(data: Any, argument: str, rules: LabelRules, mask: Column | None, sc
     if (sets := find_sets(data)) is not None and len(sets):
         if scores and not all(map(_is_null, sets)):
             raise InputError("y_pred holds label sets, but the settings call for a score for each label")
-        live = None
+        live: Any = None
         if mask is not None and mask.shape[:1] == (len(sets),):
             live = to_numpy(mask.values).reshape(len(sets), -1).any(-1)
         return from_sets(sets, argument, rules, live)

@@ -45,7 +45,7 @@ def find_sets(data: Any) -> list[Any] | None:
     objects = str(getattr(data, "dtype", "")).lower() == "object" and len(data.shape) == 1
     if not (objects or isinstance(data, list | tuple)):
         return None
-    first = next((row for row in data if not _is_null(row)), frozenset())
+    first: Any = next((row for row in data if not _is_null(row)), frozenset())
     return list(data) if isinstance(first, set | frozenset) else None
 
 

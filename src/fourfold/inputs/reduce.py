@@ -6,7 +6,7 @@ import numpy as np
 
 from fourfold._types import Array
 from fourfold.inputs.column import Column
-from fourfold.inputs.tensors import to_numpy, widen
+from fourfold.inputs.tensors import cast, to_numpy, widen
 from fourfold.kernels.argmax import argmax, rank_of
 
 
@@ -40,8 +40,9 @@ def passes(scores: Any, threshold: float) -> Any:
 
 
 def passes_on_device(scores: Any, threshold: float) -> Column:
+    """`passes` as zeros and ones, absent where a score is NaN. One byte a score crosses to the host."""
     scores = widen(scores)
-    outcome = to_numpy(passes(scores, threshold) * 1 - (scores != scores) * 1)
+    outcome = to_numpy(cast(passes(scores, threshold), "int8") - cast(scores != scores, "int8"))
     return Column(outcome, None, outcome < 0)
 
 

@@ -17,8 +17,14 @@ def on_host(tensor: Any) -> bool:
 
 
 def from_torch(tensor: Any, argument: str) -> Column:
-    if tensor.is_meta or tensor.is_complex() or tensor.layout != sys.modules["torch"].strided:
+    torch = sys.modules["torch"]
+    if not isinstance(tensor, torch.Tensor):
+        raise InputError(f"{argument} is torch's {type(tensor).__name__}, not a tensor. Pass a tensor")
+    odd = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_complex()
+    if odd or tensor.layout != torch.strided:
         raise InputError(f"{argument} must be a dense tensor of real numbers. Convert it first")
+    if tensor.is_cuda:  # A large batch is read by other threads, which do not share the caller's stream.
+        torch.cuda.current_stream(tensor.device).synchronize()
     return Column(_download(tensor) if on_host(tensor) else tensor.detach())
 
 
@@ -64,6 +70,11 @@ def widen(scores: Any) -> Any:
     name = str(scores.dtype).removeprefix("torch.")
     if name in ("float32", "float64"):
         return scores
-    if hasattr(scores, "is_cpu"):
-        return scores.float() if "float" in name else scores.double()
-    return scores.astype(np.float32)
+    # JAX has no float64 unless it is asked to.
+    return cast(scores, "float64" if "float" not in name and hasattr(scores, "is_cpu") else "float32")
+
+
+def cast(tensor: Any, dtype: str) -> Any:
+    return (
+        tensor.to(getattr(sys.modules["torch"], dtype)) if hasattr(tensor, "is_cpu") else tensor.astype(dtype)
+    )
