@@ -11,6 +11,7 @@ from fourfold.accumulators.base import Accumulator, from_bytes, load, merge
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
+from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
 from fourfold.kernels.threads import set_threads
@@ -25,6 +26,7 @@ __all__ = [
     "InputError",
     "MergeError",
     "MultiLabel",
+    "Scores",
     "Sliced",
     "StateError",
     "Windowed",

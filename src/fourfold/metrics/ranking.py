@@ -1,0 +1,122 @@
+"""How well scores rank positives above negatives, from a sketch's bins.
+
+0/0 gives NaN; callers silence NumPy's warning about it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.metrics import intervals
+
+_ROUNDING = 1e-12  # A bound that is attained must not be missed by the last bit.
+_GROUPS = 100
+
+
+class Bins(NamedTuple):
+    """Occupied bins, from the highest score down. The counts may have a leading axis of resampled draws."""
+
+    low: Array
+    high: Array
+    negatives: Array
+    positives: Array
+
+    @classmethod
+    def from_rows(cls, rows: Array) -> Self:
+        """From ascending rows of the four fields. Bins whose weight has decayed to 0 are left out."""
+        occupied = rows[:, 2] + rows[:, 3] > 0
+        return cls(*np.ascontiguousarray((rows if occupied.all() else rows[occupied])[::-1].T))
+
+
+def shares(counts: Array) -> Array:
+    return np.asarray(counts / counts.sum(-1, keepdims=True))
+
+
+def rate(counts: Array) -> Array:
+    """The share of the counts in each bin or above it. It ends at exactly 1."""
+    passed = counts.cumsum(-1)
+    return np.asarray(passed / passed[..., -1:])
+
+
+def precision(b: Bins) -> Array:
+    found = b.positives.cumsum(-1)
+    return np.asarray(found / (found + b.negatives.cumsum(-1)))
+
+
+def _roc_auc(b: Bins) -> Any:
+    found = b.positives.cumsum(-1)
+    return (b.negatives * ((found - b.positives / 2) / found[..., -1:])).sum(-1) / b.negatives.sum(-1)
+
+
+RANKERS: dict[str, Callable[[Bins], Any]] = {
+    "roc_auc": _roc_auc,
+    "average_precision": lambda b: (b.positives * precision(b)).sum(-1) / b.positives.sum(-1),
+    "ks": lambda b: np.abs(rate(b.positives) - rate(b.negatives)).max(-1),
+}
+"""Each takes a bin as one tied score."""
+
+
+def measure(name: str, b: Bins) -> tuple[float, float, float]:
+    """A metric, and the least and greatest that it can be under any order of the rows within each bin."""
+    value = float(RANKERS[name](b)) if len(b.low) else math.nan
+    unsure = (b.low < b.high) & (b.positives > 0)
+    if name != "average_precision":
+        unsure &= b.negatives > 0
+    if math.isnan(value) or not unsure.any():
+        return value, value, value
+    p, n = b.positives[unsure], b.negatives[unsure]
+    tp, fp = ((np.cumsum(np.append(0, count[:-1])))[unsure] for count in (b.positives, b.negatives))
+    all_p, all_n = b.positives.sum(), b.negatives.sum()
+    if name == "roc_auc":
+        below = above = (p / all_p) @ (n / all_n) / 2
+    elif name == "ks":
+        reach = np.maximum((tp + p) / all_p - fp / all_n, (fp + n) / all_n - tp / all_p)
+        below, above = 0.0, max(reach.max() - value, 0.0)
+    else:
+        # At best a bin's positives tie ahead of its negatives. At worst they trail them one by one, and
+        # their precisions then sum to no less than the integral of (tp + x) / (tp + x + fp + n).
+        tied = p * ((tp + p) / (tp + p + fp + n))
+        best = p * ((tp + p) / (tp + p + fp))
+        worst = np.where(fp + n > 0, np.maximum(p - (fp + n) * np.log1p(p / (tp + fp + n)), 0), p)
+        below, above = (tied - worst).sum() / all_p, (best - tied).sum() / all_p
+    return value, max(float(value - below) - _ROUNDING, 0.0), min(float(value + above) + _ROUNDING, 1.0)
+
+
+def interval(name: str, b: Bins, level: float) -> tuple[float, float]:
+    estimate = measure(name, b)[0]
+    if math.isnan(estimate):
+        return intervals.UNDEFINED
+    return _delong(b, estimate, level) if name == "roc_auc" else _resampled(RANKERS[name], b, estimate, level)
+
+
+def _delong(b: Bins, auc: float, level: float) -> tuple[float, float]:
+    """DeLong's variance, applied to the log-odds of the AUC, which keeps its coverage near 1."""
+    p, n = shares(b.positives), shares(b.negatives)
+    positives, negatives = b.positives.sum(), b.negatives.sum()
+    beaten, beating = 1 - n.cumsum() + n / 2, p.cumsum() - p / 2
+    variance = p @ (beaten - auc) ** 2 / (positives - 1) + n @ (beating - auc) ** 2 / (negatives - 1)
+    if not (0 < auc < 1 and 1e-30 < variance < math.inf):
+        # Separated, all tied or a single row. No AUC varies more than a share of the rarer class does.
+        rarer = float(min(positives, negatives))
+        return intervals.wilson(auc * rarer, rarer, level)
+    stretch = math.exp(min(intervals.z_score(level) * math.sqrt(variance) / (auc * (1 - auc)), 700))
+    return auc / (auc + (1 - auc) * stretch), auc / (auc + (1 - auc) / stretch)
+
+
+def _resampled(ranker: Callable[[Bins], Any], b: Bins, estimate: float, level: float) -> tuple[float, float]:
+    """Resample groups of neighbouring bins, and correct for what grouping does to the estimate."""
+    progress = (np.nan_to_num(np.floor(_GROUPS * (rate(c) - shares(c)))) for c in (b.negatives, b.positives))
+    starts = np.flatnonzero(np.diff(sum(progress), prepend=-np.inf))
+    counts = np.add.reduceat([b.negatives, b.positives], starts, 1)
+    offset = estimate - ranker(Bins(b.low, b.high, *counts))
+    # Two imagined rows, half of each class in the top group and in the bottom one, give the interval width.
+    counts = np.pad(counts, ((0, 0), (0, len(starts) == 1)))
+    counts[:, [0, -1]] += 0.5
+
+    def statistic(draws: Array) -> Any:
+        return np.clip(ranker(Bins(b.low, b.high, *np.split(draws, 2, -1))) + offset, 0, 1)
+
+    return intervals.resampled(statistic, counts.ravel(), estimate, level)
