@@ -66,8 +66,10 @@ def test_however_it_was_saved_a_file_gives_the_clean_result(write, content):
         (f'label,pred\n{ROWS}cat,"cat\n{ROWS}', "line 42: unclosed quote"),
         (f'label,pred\n{ROWS}cat,"cat\n{ROWS}cat,"cat"\n', "line 42: unclosed quote"),
         (f'label,pred\n{ROWS}cat,"cat', "line 42: unclosed quote"),
-        (f'label,pred\n"a\nb","a\nb"\n{ROWS}\n,\ncat,\n', "line 47: column 'pred' has None, a missing"),
+        (f'label,pred\n"a\nb","a\nb"\n{ROWS}\n,\ncat,\n', "line 47: column 'pred' has a missing"),
         (f"label,pred\n{ROWS}label,pred\n{ROWS}", "line 42: .*header"),
+        (f'label,"pred\n{ROWS}', "line 1: unclosed quote"),
+        ("id,label,pred\n" + "7,1,1\n" * 40 + "Total,40,40\n,,\n", "line 42: the last row holds totals"),
         ("label,pred,label\na,a,a\n", "line 1: duplicate column 'label'"),
         ("Label,pred,LABEL\na,a,a\n", "line 1: duplicate column 'label'"),
         ("Results\ntruth;guess\na;a\n", "line 2: there is no column 'label'; .* are 'truth', 'guess'"),
@@ -111,6 +113,10 @@ def test_numbers_in_any_unambiguous_spelling(write, separator, cells, total):
 def test_a_doubtful_number_is_refused(write, rows, message):
     with pytest.raises(ff.InputError, match=message):
         evaluate(write(f"label;pred;weight\n{rows}"), sample_weight="weight")
+
+
+def test_total_may_be_a_label(write):
+    assert evaluate(write("label,pred,id\ntotal,total,1\ntotal,date,2")).count == 2
 
 
 def test_a_header_alone_is_a_shard_of_no_rows(write):

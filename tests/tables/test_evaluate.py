@@ -81,7 +81,7 @@ def test_times(tmp_path, name, times):
 
 
 def test_a_time_that_could_be_read_two_ways_is_refused(write):
-    with pytest.raises(ff.InputError, match="line 2, column 'at': '01/02/2025' is not a time"):
+    with pytest.raises(ff.InputError, match="line 2, column 'at': found '01/02/2025', which is not a time"):
         evaluate(
             write("label,pred,at\n1,1,01/02/2025"),
             ff.Windowed(ff.Confusion(), every="1h", keep="1h"),

@@ -43,9 +43,9 @@ def test_an_empty_file_is_a_shard_of_no_rows(write):
     [
         (ROWS + '{"label": 1, "pr', "line 31: .*one object on each line"),
         (ROWS + '{"label": 1, "pred": 1, "pred": 0}', "line 31: .*duplicate key 'pred'"),
-        (ROWS + '\n{"label": 1}', "line 32: column 'pred' has None, a missing value"),
+        (ROWS + '\n{"label": 1}', "line 32: column 'pred' has a missing value"),
         (ROWS + '{"label": {"id": 1}, "pred": 1}\n' + ROWS, "line 31: 'label' is nested"),
-        (ROWS + "[" * 100_000, "line 31: "),
+        (ROWS + '{"a":' * 100_000, "line 31: "),
         ('[{"label": 1, "pred": 1}]', "line 1: .*not an array"),
         ('{"label": 1, "guess": 1}', "no column 'pred'; the columns are 'label', 'guess'"),
         ('{"label": 1, "pred": [1, 0]}\n{"label": 1, "pred": [1]}\n', "line 2, column 'pred': a list of 1"),

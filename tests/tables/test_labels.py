@@ -100,6 +100,7 @@ def test_only_an_empty_cell_is_missing(write):
             ff.Confusion(),
             "line 52: label 'Cat' differs only in case.*'cat'.*line 2",
         ),
+        ("yes,yes\nyes,yes.", ff.Confusion(), "line 3: label 'yes.' differs only in case or form"),
         ("+1,1\n-1,-1", ff.Confusion(), "line 2: label '1' differs only in case or form from '\\+1'"),
         (ONES + "NA,1\n" + ONES, ff.Confusion(missing="skip"), "line 102: 'NA' stands among integer"),
         (ONES + "null,0.5", ff.Confusion(threshold=0.5), "line 102: 'null' stands among integer"),
@@ -110,7 +111,7 @@ def test_only_an_empty_cell_is_missing(write):
         (ONES + "1,0.7", ff.Confusion(), "line 102: .*0.7 is a fraction.*threshold="),
         (ONES + "1,2", ff.Confusion(2), "line 102: column 'pred' has 2, which is not among"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_ambiguity_is_named_with_its_file_and_line(write, rows, template, message):
     with pytest.raises(ff.InputError, match=rf"a\.csv, {message}"):

@@ -119,5 +119,5 @@ def test_a_source_that_holds_nothing_to_read_is_an_error(tmp_path):
 @pytest.mark.parametrize("workers", [1, 4])
 def test_a_fault_in_a_typed_file_is_named_with_its_row(tmp_path, workers):
     path = save(DATA.assign(pred=DATA.pred.where(DATA.index != 432)), tmp_path / "a.parquet")
-    with pytest.raises(ff.InputError, match=r"a\.parquet, row 432: column 'pred' has None"):
+    with pytest.raises(ff.InputError, match=r"a\.parquet, row 432: column 'pred' has a missing value"):
         evaluate(path, workers=workers)

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -107,7 +107,7 @@ def evaluate(
     )
     templates = [Sliced(leaf) if by else leaf for leaf in _templates(build, labels, positive, score or [])]
 
-    with _light_imports(scheduler is None):
+    with _LightImports() if scheduler is None else nullcontext():
         with needs_extra("cli"):
             from fourfold.tables.job import Job
         keys = by[0] if by and len(by) == 1 else by or None
@@ -184,14 +184,16 @@ def _progress(shards: int) -> Iterator["Progress | None"]:
         yield advance
 
 
-@contextmanager
-def _light_imports(wanted: bool) -> Iterator[None]:
-    """Keep out what pyarrow and numba import just because it is installed: half a second and 40 MB."""
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # The default one holds on to freed blocks.
-    hidden = [name for name in ("pandas", "scipy") if wanted and name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]
+class _LightImports:
+    """Keeps out the large libraries that pyarrow and numba import merely because they are installed."""
+
+    def __enter__(self) -> None:
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # The default holds on to freed blocks.
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *error: object) -> None:
+        sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in ("pandas", "scipy"):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from fourfold._errors import InputError, MergeError, needs_extra
+from fourfold._errors import InputError, needs_extra
 from fourfold.accumulators.base import A
 
 with needs_extra("spark"):
@@ -60,10 +60,10 @@ def _run(df: Any, job: Job) -> Subtotal:
 
 
 def _task(work: Callable[[Job, Iterable[Any]], Subtotal], job: Job, batches: Iterator[Any]) -> Iterator[Any]:
-    outcome: Subtotal | ValueError
+    outcome: Subtotal | InputError
     try:
         outcome = work(job, batches)
-    except (InputError, MergeError) as error:
+    except InputError as error:
         outcome = error  # Raised here, Spark would retry the task and then bury the message in a Java trace.
     yield pa.record_batch({"subtotal": [pickle.dumps(outcome)]})
 
@@ -83,7 +83,7 @@ def _merge(job: Job, batches: Iterable[Any]) -> Subtotal:
 
 
 def _unpack(packed: bytes) -> Subtotal:
-    outcome: Subtotal | ValueError = pickle.loads(packed)
-    if isinstance(outcome, ValueError):
+    outcome: Subtotal | InputError = pickle.loads(packed)
+    if isinstance(outcome, InputError):
         raise outcome
     return outcome

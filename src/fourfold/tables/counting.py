@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, MergeError
 from fourfold.tables.batches import Batch, Shard, listing
 from fourfold.tables.job import Job, Names, as_list
 from fourfold.tables.labels import LabelReader, NotInteger, read_keys
@@ -49,7 +49,10 @@ class Subtotal:
             self._begin(job)
         self.stale |= other.stale or (other.rows > 0 and not job.reads_like(other.job))
         if other.rows and not self.stale:
-            self.state += other.state
+            try:
+                self.state += other.state
+            except MergeError as error:  # Such as too many slices, which one worker would call bad input.
+                raise InputError(str(error)) from None
             self.labels.merge(other.labels)
             self.rows += other.rows
         return self
@@ -190,4 +193,5 @@ def _relocate(message: str, batch: Batch, job: Job) -> str:
     argument, value, row, position, remedy = found.groups()
     names = as_list(getattr(job, argument, None)) or [argument]
     columns = listing(names[int(position) :][:1] if position and len(names) > 1 else names)
-    return f"{batch.locate(int(row))}: column {columns} has {value}{remedy}"
+    complaint = re.sub(r"^(?:None|nan), (a missing value)[^.]*", r"\1", value + remedy)
+    return f"{batch.locate(int(row))}: column {columns} has {complaint}"

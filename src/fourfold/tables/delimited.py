@@ -5,7 +5,7 @@ which is slow but forgiving, and knows the line of whatever is wrong.
 """
 
 import re
-from collections import Counter
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
@@ -16,68 +16,29 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fourfold._errors import InputError
-from fourfold.tables.batches import Batch, Wanted, find_columns, fold
+from fourfold.tables.batches import Batch, Wanted, find_columns
+from fourfold.tables.dialect import PADDING, Dialect, find_decimal, find_header
 from fourfold.tables.lines import LINE_LIMIT, LINE_LIMIT_IN_WORDS, Blocks, decode
-from fourfold.tables.spelling import decimal_mark
 
-_SEPARATORS = ",;\t|"
-_TITLE_LINES = 50
-_PADDING = " \t\0\xa0\ufeff"
-
-
-class Dialect:
-    """The grammar of rows with one separator."""
-
-    def __init__(self, separator: str) -> None:
-        self.separator = separator
-        sep = f"\\x{ord(separator):02x}"
-        # Text may follow a closing quote only on the line of the opening one. Otherwise a stray quote
-        # would swallow every row up to the next.
-        cell = (
-            rf' *+"[^"]*+(?:""[^"]*+)*" *+|'
-            rf' *+"[^"\n]*+(?:""[^"\n]*+)*" *+[^ "{sep}\n][^{sep}\n]*+|'
-            rf' *+(?:[^ "{sep}\n][^{sep}\n]*+)?'
-        )
-        row = rf"(?:{cell})(?:{sep}(?:{cell}))*\n"
-        self.row = re.compile(row.encode())
-        self._cell = re.compile(rf"({cell})[{sep}\n]".encode())
-        self._whole_rows = f"^(?:{row})*$".replace("*+", "*")  # For RE2, which never backtracks.
-        self.blank = re.compile(rf'(?m)^[ \t"{sep}]+$'.encode())
-
-    def whole_rows(self, block: bytes) -> int:
-        """The length of the part of a block that consists of whole rows."""
-        if b'"' not in block or pc.match_substring_regex(pa.scalar(block), self._whole_rows).as_py():
-            return len(block)
-        end = 0
-        while match := self.row.match(block, end):
-            end = match.end()
-        return end
-
-    def rows(self, block: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
-        """The line and the cells of each row that is not blank."""
-        for match in self.row.finditer(block):
-            if any(cells := self.cells(match[0])):
-                yield line, cells
-            line += match[0].count(b"\n")
-
-    def cells(self, row: bytes) -> list[str]:
-        if b'"' not in row:
-            return [decode(cell).strip(_PADDING) for cell in row[:-1].split(self.separator.encode())]
-        return [decode(_unquote(cell)).strip(_PADDING) for cell in self._cell.findall(row)]
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 def read_delimited(blocks: Blocks, name: str, wanted: Wanted) -> Iterator[Batch]:
     _, head = next(blocks, (1, b""))
-    dialect, line, start, end = _find_header(head, name, wanted)
+    dialect, line, start, end = find_header(head, name, wanted)
     header = dialect.cells(head[start:end])
     positions = find_columns(wanted, header, f"{name}, line {line}")
     first = head.count(b"\n", 0, end) + 1, head[end:]
-    decimal = _find_decimal(dialect, first[1], [positions[column] for column in wanted if wanted[column]])
+    decimal = find_decimal(dialect, first[1], [positions[column] for column in wanted if wanted[column]])
     parse = _Parser(dialect, len(header), positions, wanted, decimal)
+    recent: deque[tuple[int, bytes]] = deque(maxlen=2)
     for line, block in _whole_rows(chain([first], blocks), dialect, name):
         columns = parse.quickly(block) or parse.carefully(block, name, line)
         rows = len(next(iter(columns.values())))
         yield Batch(columns, rows, partial(_locate, dialect, block, name, line), decimal)
+        recent.append((line, block))
+    if recent:
+        _refuse_totals(dialect, b"".join(block for _, block in recent), name, recent[0][0])
 
 
 class _Parser:
@@ -98,7 +59,7 @@ class _Parser:
     def quickly(self, block: bytes) -> dict[str, Any] | None:
         separator = self.dialect.separator
         if b'"' in block and b' "' in block and re.search(rf'(?m)(?:^|[{separator}]) +"'.encode(), block):
-            return None  # pyarrow takes a quote after a space literally
+            return None  # pyarrow takes a quote after a space literally.
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
@@ -126,37 +87,6 @@ class _Parser:
         return {column: pa.array(cells, pa.string()) for column, cells in columns.items()}
 
 
-def _find_header(head: bytes, name: str, wanted: Wanted) -> tuple[Dialect, int, int, int]:
-    """The dialect, line, start and end of the early row that names most of the wanted columns."""
-    declared = re.match(rb'"?sep=([^\w\n "\\\]^\x80-\xff])"?[,; \t]*\n', head, re.IGNORECASE)
-    dialects = [Dialect(separator) for separator in (declared[1].decode() if declared else _SEPARATORS)]
-    names = {fold(column) for column in wanted}
-    candidates = []
-    for line, text in enumerate(islice(re.finditer(rb".*\n", head), _TITLE_LINES + 1), 1):
-        for dialect in dialects:
-            match = dialect.row.match(head, text.start())
-            if match and any(cells := dialect.cells(match[0])):
-                matches = len(names.intersection(map(fold, cells)))
-                candidates.append((matches, len(cells), (dialect, line, match.start(), match.end())))
-        if any(matches == len(names) for matches, _, _ in candidates):
-            break
-    if not candidates:
-        cause = "unclosed quote in the header" if head.strip() else "the file is empty; it needs a header"
-        raise InputError(f"{name}: {cause}")
-    if not any(matches for matches, _, _ in candidates) and b"\0" in head[:4096]:
-        raise InputError(f"{name}: not a CSV, JSON Lines, Parquet or Arrow file")
-    return max(candidates, key=lambda candidate: candidate[:2])[2]
-
-
-def _find_decimal(dialect: Dialect, head: bytes, positions: list[int]) -> str:
-    """The decimal mark of the first rows. Where they show none, semicolons suggest a comma."""
-    rows = islice(dialect.rows(head[: 2**16], 1), 200 if positions else 0)
-    marks = Counter(decimal_mark(cells[at]) for _, cells in rows for at in positions if at < len(cells))
-    if marks[","] == marks["."]:
-        return "," if dialect.separator == ";" else "."
-    return max(".,", key=marks.__getitem__)
-
-
 def _whole_rows(blocks: Blocks, dialect: Dialect, name: str) -> Blocks:
     """Cut blocks again so that none ends inside a quoted cell."""
     line, rest = 0, b""
@@ -174,14 +104,19 @@ def _whole_rows(blocks: Blocks, dialect: Dialect, name: str) -> Blocks:
         raise InputError(f'{name}, line {line}: unclosed quote: a cell opens with " and does not end{within}')
 
 
+def _refuse_totals(dialect: Dialect, tail: bytes, name: str, first_line: int) -> None:
+    """A spreadsheet's row of sums would pass for one more row with labels of its own."""
+    start = tail.rstrip(f'\n "{dialect.separator}'.encode()).rfind(b"\n") + 1
+    _, cells = next(dialect.rows(tail[start:], 0), (0, [""]))
+    sums = any(cell[:1].isdigit() for cell in cells)
+    if sums and _TOTAL.fullmatch(cells[0]) and tail.count(cells[0].encode()) == 1:
+        line = first_line + tail.count(b"\n", 0, start)
+        raise InputError(f"{name}, line {line}: the last row holds totals, not a prediction; remove it")
+
+
 def _locate(dialect: Dialect, block: bytes, name: str, first_line: int, row: int) -> str:
-    line, _ = next(islice(dialect.rows(block, first_line), row, None))
+    line, _ = next(islice(dialect.rows(block, first_line), row, None), (first_line, None))
     return f"{name}, line {line}"
-
-
-def _unquote(cell: bytes) -> bytes:
-    quoted = re.match(rb' *"([^"]*+(?:""[^"]*+)*+)"', cell)
-    return quoted[1].replace(b'""', b'"') + cell[quoted.end() :] if quoted else cell
 
 
 def _trimmed(column: Any) -> Any:
@@ -191,7 +126,7 @@ def _trimmed(column: Any) -> Any:
         texts = column.dictionary.cast(pa.string())
     except pa.ArrowInvalid:
         texts = pa.array(map(decode, column.dictionary.to_pylist()), pa.string())
-    return pa.DictionaryArray.from_arrays(column.indices, pc.utf8_trim(texts, _PADDING), safe=False)
+    return pa.DictionaryArray.from_arrays(column.indices, pc.utf8_trim(texts, PADDING), safe=False)
 
 
 def _has_empty_cell(column: Any) -> bool:

@@ -91,6 +91,8 @@ def _carefully(name: str, first_line: int, block: bytes, keys: dict[str, str]) -
 
 def _records(name: str, first_line: int, block: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
     for line, text in enumerate(block.split(b"\n"), first_line):
+        if text.lstrip().startswith(b"["):
+            raise InputError(f"{name}, line {line}: JSON Lines needs one object on each line, not an array")
         if not text.strip():
             continue
         try:
@@ -105,8 +107,7 @@ def _records(name: str, first_line: int, block: bytes) -> Iterator[tuple[int, di
                 f"{name}, line {line}: JSON Lines needs one object on each line: {cause}"
             ) from None
         if not isinstance(record, dict):
-            found = "an array" if isinstance(record, list) else "a bare value"
-            raise InputError(f"{name}, line {line}: JSON Lines needs one object on each line, not {found}")
+            raise InputError(f"{name}, line {line}: JSON Lines needs one object on each line, not a value")
         yield line, record
 
 

@@ -50,7 +50,7 @@ class LabelReader:
         texts, codes = _distinct(column)
         if pa.types.is_floating(column.type):
             for code, text in enumerate(texts):
-                if text and is_fraction(text):
+                if text and as_integer(text) is None:
                     raise BadCell(first_row(codes, code), _a_score(text))
         labels: Sequence[Any]
         if self.text:
@@ -63,7 +63,7 @@ class LabelReader:
         return None if self.doubtful else _column(labels, codes)
 
     def merge(self, other: "LabelReader") -> None:
-        self.seen = {role: other.seen[role] | seen for role, seen in self.seen.items()}
+        self.seen = {role: seen | other.seen[role] for role, seen in self.seen.items()}
         self.doubtful |= other.doubtful
 
     def only_words(self) -> bool:
@@ -90,7 +90,9 @@ class LabelReader:
             )
         spellings: dict[str, str] = {}
         for label in truth + predictions if self.text else ():
-            if (other := spellings.setdefault(fold(label).removeprefix("+"), label)) != label:
+            if (
+                other := spellings.setdefault(fold(label).removeprefix("+").rstrip(".\0") or label, label)
+            ) != label:
                 raise InputError(
                     f"{self._place(label)}: label {label!r} differs only in case or form from {other!r} "
                     f"({self._place(other)}). Spell them alike, {remedy}"
@@ -133,11 +135,8 @@ class LabelReader:
     def _refuse_scores(self) -> None:
         truth, predictions = ([str(label) for label in seen] for seen in self.seen.values())
         fractions = list(filter(is_fraction, predictions))
-        mostly = (
-            len(fractions) + sum(as_integer(label) is not None for label in predictions)
-            > len(predictions) / 2
-        )
-        if fractions and mostly and not any(map(is_fraction, truth)):
+        numbers = len(fractions) + sum(as_integer(label) is not None for label in predictions)
+        if fractions and numbers > len(predictions) / 2 and not any(map(is_fraction, truth)):
             raise InputError(f"{self._place(fractions[0])}: the prediction {_a_score(fractions[0])}")
 
     def _place(self, label: object) -> str:

@@ -48,4 +48,4 @@ def decimal_mark(text: str) -> str | None:
 
 def is_fraction(text: str) -> bool:
     """Whether text looks like a score rather than a label."""
-    return as_integer(text) is None and not text.isdigit() and bool(_NUMBER.fullmatch(text.lower()))
+    return as_integer(text) is None and bool(_NUMBER.fullmatch(text.lower()) and re.search("[.,]|.-", text))

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fourfold.inputs.times import SECOND, read_time
 from fourfold.tables.spelling import as_number
 
 
@@ -30,6 +30,8 @@ def spell(value: object) -> str | None:
 
 def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
     """The spelling of each value that occurs, and for each row its position in that list."""
+    if pa.types.is_timestamp(column.type):  # Python's datetime has no nanoseconds.
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
     if not pa.types.is_dictionary(column.type):
         column = column.dictionary_encode()
     size = len(column.dictionary)
@@ -76,10 +78,9 @@ def times(column: Any, decimal: str) -> Any:
         column = column.dictionary_decode()
     if is_number(column) or pa.types.is_timestamp(column.type):
         return column
-    for kind in pa.int64(), pa.timestamp("ns", "UTC"), pa.timestamp("ns"):
+    for kind in pa.timestamp("ns", "UTC"), pa.timestamp("ns"), pa.int64():
         with suppress(pa.ArrowException):
-            if kind != pa.int64() or not pa.types.is_date(column.type):
-                return column.cast(kind)
+            return column.cast(kind)
     return _parsed(column, lambda text: _epoch_seconds(text, decimal), decimal)
 
 
@@ -119,9 +120,6 @@ def _epoch_seconds(text: str, decimal: str) -> float:
     with suppress(ValueError):
         return as_number(text, decimal)
     try:
-        time = datetime.fromisoformat(text.removesuffix(" UTC"))
-    except ValueError:
-        raise ValueError(
-            f"{text[:60]!r} is not a time; write 2025-01-31T12:00:00Z or epoch seconds"
-        ) from None
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+        return read_time(text) / SECOND
+    except ValueError as error:
+        raise ValueError(f"found {text[:60]!r}{error}") from None
