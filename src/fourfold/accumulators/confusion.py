@@ -8,11 +8,11 @@ import numpy as np
 
 from fourfold._errors import InputError, MergeError
 from fourfold._types import Array, Label, Traits
-from fourfold.accumulators.base import Commit, Leaf
+from fourfold.accumulators.base import Commit, Leaf, together
 from fourfold.accumulators.methods import PerClassMethods
 from fourfold.accumulators.reading import Reading
 from fourfold.accumulators.table import AUTO_MATRIX, MAX_MATRIX, Table
-from fourfold.accumulators.tally import MAX_DISCOVERED, Reader, Tally
+from fourfold.accumulators.tally import MAX_DISCOVERED, Reader, Tally, tally_groups
 from fourfold.inputs.adapters import as_column
 from fourfold.inputs.batch import CHUNK_ROWS, CHUNK_VALUES, Batch
 from fourfold.inputs.reduce import as_float32
@@ -110,8 +110,9 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
 
     def _fill(self, cells: Array, count: int) -> Self:
         """Give an empty accumulator with fixed labels this matrix."""
-        self._adopt(Table(len(cells), True, cells.dtype.kind == "f"))
-        self._table.cells += cells
+        self._adopt(
+            Table(np.array(cells, np.float64 if cells.dtype.kind == "f" else np.int64, order="C"), True)
+        )
         self._hits = self._hits.astype(cells.dtype)
         self._count = count
         return self
@@ -157,13 +158,27 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
                 if not logits or first != 0 or vocabulary.size < 2 or pred.size > CHUNK_VALUES // 4:
                     return False
                 pred = argmax(pred)
-            counted: int = count_pairs[None](
+            counted: int = count_pairs[_INT64](
                 truth, pred, first, vocabulary.size, reader.ignoring, reader.ignore, table.cells
             )
             if counted < 0:
                 return False
             self._count += counted
             return True
+
+    def update_one(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, **keys: Any) -> Self:
+        if self._plain and sample_weight is None and not keys:
+            with self._lock:
+                try:
+                    self._view[self._true_codes[y_true], self._pred_codes[y_pred]] += 1
+                except (KeyError, TypeError):  # A label not met lately, or a table that has no view.
+                    pass
+                else:
+                    self._count += 1
+                    return self
+        return super().update_one(y_true, y_pred, sample_weight=sample_weight, **keys)
+
+    update_one.__doc__ = Leaf.update_one.__doc__
 
     def _add_one(self, y_true: Any, y_pred: Any, weight: Any, keys: dict[str, Any], traits: Traits) -> bool:
         if self._top_k or keys:
@@ -234,16 +249,43 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
 
         return commit
 
+    def _prepare_groups(self, parts: Sequence[Self], batch: Batch, groups: Array, traits: Traits) -> Commit:
+        counted = None
+        labels = Extension(self._fixed or Vocabulary())
+        if len(parts) > 1 and not batch.weight and not self._top_k:
+            self._reader.check_form(batch)
+            counted = tally_groups(self._reader, labels, batch, groups, len(parts), traits)
+        if counted is None:
+            return super()._prepare_groups(parts, batch, groups, traits)
+        cells, skipped = counted
+        labels.commit()
+        counts = cells.sum((1, 2))
+        # Where labels are discovered, a part discovers only its own. Per-class scores bring every column.
+        seen = cells.any(1) | cells.any(2) | (bool(batch.columns) & (counts > 0))[:, None]
+        complete = (seen.all(1) | (self._fixed is not None)).tolist()
+        commits = []
+        for i, (part, count, missing) in enumerate(
+            zip(parts, counts.tolist(), skipped.tolist(), strict=True)
+        ):
+            vocabulary, own = labels.known, cells[i]
+            if not complete[i]:
+                vocabulary, own = Vocabulary(vocabulary.labels[seen[i]]), own[seen[i]][:, seen[i]]
+            commits.append(part._prepare_table(vocabulary, Table(own, True), count, missing, 0))
+        return together(commits)
+
     def _prepare_merge(self, other: Self) -> Commit:
+        return self._prepare_table(other._vocabulary, other._table, other._count, other._skipped, other._hits)
+
+    def _prepare_table(
+        self, vocabulary: Vocabulary, theirs: Table, count: int, skipped: int, hits: Any
+    ) -> Commit:
         labels = Extension(self._vocabulary)
-        codes = labels.encode(other._vocabulary.labels) if self._fixed is None else np.arange(labels.size)
-        table = self._table.fitted(
-            labels.size, self._wants_matrix(labels.size, MergeError), other._table.weighted
-        )
+        codes = labels.include(vocabulary) if self._fixed is None else None
+        table = self._table.fitted(labels.size, self._wants_matrix(labels.size, MergeError), theirs.weighted)
 
         def commit() -> None:
-            table.add(other._table, codes)
-            self._advance(table, other._count, other._skipped, other._hits)
+            table.add(theirs, vocabulary.size, codes)
+            self._advance(table, count, skipped, hits)
             labels.commit()
 
         return commit
@@ -275,17 +317,13 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
 
     def _clear(self) -> None:
         self._vocabulary = self._fixed or Vocabulary()
-        self._adopt(
-            Table(self._vocabulary.size, self._wants_matrix(self._vocabulary.size, InputError), False)
-        )
+        self._adopt(Table.zeros(self._vocabulary.size, self._wants_matrix(self._vocabulary.size, InputError)))
         self._hits = np.zeros(len(self._top_k), np.int64)
         self._true_codes: dict[Label, int] = {}
         self._pred_codes: dict[Label, int] = {}
 
     def _scale(self, factor: float) -> None:
-        table = Table(self._table.cells.shape[1], self._table.joint, True)
-        np.multiply(self._table.cells, factor, out=table.cells)
-        self._adopt(table)
+        self._adopt(Table(self._table.cells * float(factor), self._table.joint))
         self._hits = self._hits * float(factor)
 
     # Reading.
@@ -369,20 +407,21 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
     def _whole(self, metric: Metric, zero_division: float | None) -> float:
         return float(self._per_class(metric, None, fill_setting(zero_division)))
 
+    @np.errstate(all="ignore")
     def _per_class(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None) -> Any:
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock:
             return self._reading().value(metric, fill, labels)
 
+    @np.errstate(all="ignore")
     def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
-        with np.errstate(all="ignore"):
-            reading = self._reading()
-            return [reading.value(metric, fill) for metric in metrics]
+        value = self._reading().value
+        return [value(metric, fill) for metric in metrics]
 
+    @np.errstate(all="ignore")
     def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
         if self._table.weighted:
             raise unsupported("intervals assume unweighted rows, and these counts are weighted")
-        with np.errstate(all="ignore"):
-            return self._reading().interval(metric, level)
+        return self._reading().interval(metric, level)
 
     def _default_names(self) -> tuple[str, ...]:
         binary = ("precision", "recall", "specificity", "f1") if self.positive is not None else ()
@@ -390,11 +429,10 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         return ("accuracy", *top_k, *binary, "precision_macro", "recall_macro", "f1_macro")
 
     def _reading(self) -> Reading:
-        counts = Counts(*np.array(self._table.counts(self._vocabulary.size), np.float64))
         ignore = self._ignore if self._threshold is None else None
-        hits = dict(zip(self._top_k, self._hits.tolist(), strict=True))
+        hits = dict(zip(self._top_k, self._hits.tolist(), strict=True)) if self._top_k else {}
         return Reading(
-            counts, self._vocabulary, self._order, self.matrix, self._positive_in_table(), ignore, hits
+            self._table, self._vocabulary, self._order, self.matrix, self._positive_in_table(), ignore, hits
         )
 
     def _positive_in_table(self) -> Label | None:
@@ -433,7 +471,7 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         size = self._vocabulary.size
         joint = self._wants_matrix(size, InputError)
         counts = state.counts("counts", None) if joint else state.counts("counts", 3, size)
-        self._adopt(Table(size, joint, counts.dtype.kind == "f"))
+        self._adopt(Table.zeros(size, joint, counts.dtype))
         if joint:
             cells = state.array("cells", "i", len(counts))
             require(

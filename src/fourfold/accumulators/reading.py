@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array, Label
+from fourfold.accumulators.table import Table
 from fourfold.inputs.rows import show
 from fourfold.inputs.rules import label_list
 from fourfold.inputs.vocabulary import Vocabulary, as_array, kind_of
@@ -24,44 +24,61 @@ from fourfold.metrics.formulas import (
 )
 from fourfold.metrics.names import LABEL_SETS, Metric
 
+_ACCURACY = Metric("accuracy")
+
 
 def formula_of(metric: Metric) -> Callable[[Counts], Array]:
     formula = PER_CLASS[metric.name]
     return formula if metric.option is None else lambda counts: formula(counts, metric.option)
 
 
-@dataclass(slots=True)
 class Reading:
-    """Everything here is in the order of the vocabulary's codes. Use it under the accumulator's lock."""
+    """Use it under the accumulator's lock. Its arrays are in the order of the vocabulary's codes."""
 
-    counts: Counts
-    """As floats, so that products cannot overflow."""
-    vocabulary: Vocabulary
-    order: Callable[[], Array]
-    """The codes in the order that the labels are shown in."""
-    matrix: Callable[[], Array]
-    """The matrix in that order."""
-    positive: Label | None
-    ignore: Label | None
-    hits: dict[int, float]
+    __slots__ = ("counts", "covered", "hits", "matrix", "order", "positive", "total", "usual", "vocabulary")
+
+    def __init__(
+        self,
+        table: Table,
+        vocabulary: Vocabulary,
+        order: Callable[[], Array],
+        matrix: Callable[[], Array],
+        positive: Label | None,
+        ignore: Label | None,
+        hits: dict[int, float],
+    ) -> None:
+        """`order` gives the codes in the order that labels are shown in, and `matrix` follows it."""
+        self.vocabulary, self.order, self.matrix = vocabulary, order, matrix
+        self.positive, self.hits = positive, hits
+        self.counts, self.total, self.covered = table.summary(vocabulary.size)
+        if ignore is not None and (code := vocabulary.code(ignore)) >= 0:
+            self.covered[code] = 0
+        self.usual = self.counts
+        """The counts of the classes that an average covers: those not zero in `covered`."""
+        if np.count_nonzero(self.covered) < vocabulary.size:
+            self.usual = Counts(*(count[self.covered > 0] for count in self.counts))
 
     def value(self, metric: Metric, fill: float | None, labels: Iterable[Any] | None = None) -> Any:
-        if metric.name in PER_CLASS:
-            counts = self._select(metric, labels)
-            if fill is None and metric.average is not None and not self._total():
-                return math.nan
-            values = averaged(formula_of(metric), counts, metric.average, fill)
-            return values if metric.average is None else float(values)
-        value = float(self._overall(metric))
-        return fill if fill is not None and value != value else value
-
-    def _total(self) -> Any:
-        c = self.counts
-        return c.tp[0] + c.fp[0] + c.fn[0] + c.tn[0] if len(c.tp) else np.float64(0)
+        name, average, option = metric
+        formula = PER_CLASS.get(name)
+        if formula is None:
+            value = float(self._overall(metric))
+            return fill if fill is not None and value != value else value
+        if average == "macro" and labels is None and 0 < len(self.usual.tp) <= 256:
+            # Read on every training step, so spare it the dozen NumPy calls that undefined values need.
+            values = (formula(self.usual) if option is None else formula(self.usual, option)).tolist()
+            if math.isfinite(total := sum(values)):
+                return total / len(values)
+        counts = self._select(metric, labels)
+        if fill is None and average is not None and not self.total:
+            return math.nan
+        values = averaged(formula_of(metric), counts, average, fill)
+        return values if average is None else float(values)
 
     def _overall(self, metric: Metric) -> Any:
-        if metric.name == "top_k_accuracy":
-            return self._top_k(metric.option) / self._total()
+        if metric.name == "top_k_accuracy" or metric == _ACCURACY:
+            hits = self._top_k(1 if metric.name == "accuracy" else metric.option)
+            return hits / self.total if self.total else math.nan
         if metric.name not in OVERALL:
             owner = "MultiLabel" if metric.name in LABEL_SETS else "Scores"
             raise InputError(f"{metric.name} does not follow from a Confusion's counts. Count with {owner}")
@@ -76,23 +93,15 @@ class Reading:
 
     def _top_k(self, k: int) -> Any:
         if k == 1:
-            return self.counts.tp.sum()
+            return min(sum(self.counts.tp.tolist()), self.total)
         if k not in self.hits:
             raise InputError(f"top-{k} accuracy was not counted. Create the accumulator with top_k=({k},)")
-        return min(self.hits[k], self._total())
+        return min(self.hits[k], self.total)
 
     def _cells(self) -> tuple[Array, Array, Array]:
         matrix = self.matrix()
         rows, columns = np.nonzero(matrix)
         return rows, columns, matrix[rows, columns].astype(np.float64)
-
-    def _covered(self) -> Array:
-        """True for the classes that an average covers."""
-        c = self.counts
-        covered: Array = c.tp + c.fp + c.fn > 0
-        if self.ignore is not None and (code := self.vocabulary.code(self.ignore)) >= 0:
-            covered[code] = False
-        return covered
 
     def _select(self, metric: Metric, labels: Iterable[Any] | None) -> Counts:
         """The counts of the classes that a metric is about."""
@@ -115,10 +124,9 @@ class Reading:
         elif metric.average is None:
             codes = self.order()
         else:
-            covered = self._covered()
-            return self.counts if covered.all() else Counts(*(count[covered] for count in self.counts))
+            return self.usual
         # Code -1, a label never seen, picks the appended class, for which every row is a true negative.
-        unseen = (0, 0, 0, self._total())
+        unseen = (0, 0, 0, self.total)
         return Counts(
             *(np.append(count, extra)[codes] for count, extra in zip(self.counts, unseen, strict=True))
         )
@@ -128,7 +136,7 @@ class Reading:
         if math.isnan(estimate):
             return intervals.UNDEFINED
         if metric.name in ("accuracy", "error_rate", "top_k_accuracy"):
-            return intervals.wilson(round(estimate * self._total()), float(self._total()), level)
+            return intervals.wilson(round(estimate * self.total), self.total, level)
         # Pooled over classes, only these count each row once, as Wilson's interval assumes.
         once = metric.average == "micro" and metric.name in ("precision", "recall", "fdr", "fnr")
         if metric.name in PROPORTIONS and (metric.average == "binary" or once):
@@ -140,7 +148,7 @@ class Reading:
 
     def _resample_matrix(self, metric: Metric, estimate: float, level: float) -> tuple[float, float]:
         order, c = self.order(), self.counts
-        covered = (c.tp + c.fn > 0 if metric.name == "balanced_accuracy" else self._covered())[order]
+        covered = (c.tp + c.fn > 0 if metric.name == "balanced_accuracy" else self.covered > 0)[order]
         classes, size = np.flatnonzero(covered), len(order)
         if len(classes) == 1:  # An imagined error needs another class to go to.
             classes, covered, size = np.append(classes, size), np.append(covered, False), size + 1

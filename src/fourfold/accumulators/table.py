@@ -11,17 +11,21 @@ from fourfold.metrics.formulas import Counts, complete
 AUTO_MATRIX = 2048
 MAX_MATRIX = 32_768
 
+_ONES = np.ones(64)
+
 
 class Table:
     """A joint matrix with truth in rows, or three rows of per-class TP, FP and FN. It may have spare room."""
 
     __slots__ = ("carry", "cells", "joint")
 
-    def __init__(self, capacity: int, joint: bool, weighted: bool) -> None:
-        shape = (capacity if joint else 3, capacity)
-        self.joint = joint
-        self.cells: Array = np.zeros(shape, np.float64 if weighted else np.int64)
-        self.carry = np.zeros(shape) if weighted else None
+    def __init__(self, cells: Array, joint: bool) -> None:
+        self.cells, self.joint = cells, joint
+        self.carry = np.zeros(cells.shape) if cells.dtype.kind == "f" else None
+
+    @classmethod
+    def zeros(cls, capacity: int, joint: bool, dtype: Any = np.int64) -> "Table":
+        return cls(np.zeros((capacity if joint else 3, capacity), dtype), joint)
 
     @property
     def weighted(self) -> bool:
@@ -37,32 +41,29 @@ class Table:
         if size <= capacity and joint == self.joint and weighted <= self.weighted:
             return self
         # Growing by half keeps the cost of discovering labels one at a time linear.
-        roomy = (
-            min(capacity * 3 // 2, AUTO_MATRIX if size <= AUTO_MATRIX else MAX_MATRIX)
-            if joint
-            else capacity * 3 // 2
-        )
-        table = Table(max(size, roomy) if size > capacity else capacity, joint, weighted or self.weighted)
-        table.add(self, np.arange(capacity))
+        roomy = capacity * 3 // 2
+        if joint:
+            roomy = min(roomy, AUTO_MATRIX if size <= AUTO_MATRIX else MAX_MATRIX)
+        dtype = np.float64 if weighted else self.cells.dtype
+        table = Table.zeros(max(size, roomy) if size > capacity else capacity, joint, dtype)
+        table.add(self, capacity)
         return table
 
     def add_rows(self, truth: Array, pred: Array, weight: "Array | None") -> None:
         if self.carry is None:
-            count_codes(truth, pred, self.joint, self.cells)
+            count_codes[self.cells.dtype](truth, pred, self.joint, self.cells)
         else:
             weight = np.ones(len(truth)) if weight is None else weight
             weigh_codes(truth, pred, weight, self.joint, self.cells, self.carry)
 
-    def add(self, other: "Table", codes: Array) -> None:
-        """Add a table whose class `i` is class `codes[i]` here."""
-        size = len(codes)
-        where: Any = slice(size) if (codes == np.arange(size)).all() else codes
+    def add(self, other: "Table", size: int, codes: "Array | None" = None) -> None:
+        """Add the first `size` classes of a table. Its class `i` is class `codes[i]` here, or else `i`."""
         if not self.joint:
-            self.cells[:, where] += other.margins(size)
-        elif isinstance(where, slice):
-            self.cells[where, where] += other.cells[:size, :size]
-        else:
-            self.cells[np.ix_(where, where)] += other.cells[:size, :size]
+            self.cells[:, slice(size) if codes is None else codes] += other.margins(size)
+        elif codes is not None:
+            self.cells[np.ix_(codes, codes)] += other.cells[:size, :size]
+        elif size:
+            self.cells[:size, :size] += other.cells[:size, :size]
 
     def margins(self, size: int) -> tuple[Array, Array, Array]:
         """New arrays of the TP, FP and FN of the first `size` classes."""
@@ -78,3 +79,17 @@ class Table:
 
     def counts(self, size: int) -> Counts:
         return complete(*self.margins(size))
+
+    def summary(self, size: int) -> tuple[Counts, float, Array]:
+        """The counts as floats, whose products cannot overflow; their total; and the rows of each class."""
+        if self.joint and self.carry is None and size <= len(_ONES):
+            # For a small matrix, a product takes a third of the time that a sum along an axis takes.
+            cells, ones = self.cells[:size, :size].astype(np.float64), _ONES[:size]
+            tp, true, predicted = cells.diagonal(), cells.dot(ones), ones.dot(cells)
+            total = true.dot(ones)
+            if total < 2**53:  # Or the subtractions would round.
+                fp = predicted - tp
+                occurrences = true + fp
+                return Counts(tp, fp, true - tp, total - occurrences), float(total), occurrences
+        counts = Counts(*np.array(self.counts(size), np.float64))
+        return counts, sum((counts.tp + counts.fn).tolist(), 0.0), counts.tp + counts.fp + counts.fn

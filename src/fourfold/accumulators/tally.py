@@ -14,7 +14,7 @@ from fourfold.inputs.rows import Labels, Rows
 from fourfold.inputs.rules import LabelRules
 from fourfold.inputs.tensors import to_numpy
 from fourfold.inputs.vocabulary import Extension, Vocabulary
-from fourfold.kernels.counting import count_binary, count_pairs
+from fourfold.kernels.counting import count_binary, count_groups, count_pairs
 
 MAX_DISCOVERED = 1_000_000
 
@@ -189,7 +189,9 @@ class Tally:
             counted = count_binary[truth.dtype](truth, pred, table.cells)
         else:
             truth, pred = truth.astype(np.int64, copy=False), pred.astype(np.int64, copy=False)
-            counted = count_pairs(truth, pred, first, size, reader.ignoring, reader.ignore, table.cells)
+            counted = count_pairs[table.cells.dtype](
+                truth, pred, first, size, reader.ignoring, reader.ignore, table.cells
+            )
         self.count += max(counted, 0)
         return bool(counted >= 0)
 
@@ -205,20 +207,52 @@ class Tally:
         if self.table is None and rows_in_all <= max(CHUNK_ROWS, size * size if joint else size):
             self.pending.append(pairs)
             return
-        self.table = (self.table or Table(0, joint, False)).fitted(size, joint, self.weighted)
+        if self.table is None:
+            # A large matrix is counted much faster if it takes half as much of the cache.
+            self.table = Table.zeros(0, joint, np.int32 if size > 256 and rows_in_all < 2**31 else np.int64)
+        self.table = self.table.fitted(size, joint, self.weighted)
         self.table.add_rows(pairs.truth, pairs.pred, pairs.weight)
 
     def add_to(self, table: Table, fresh: Array) -> None:
         """Add everything to a table in which this tally's new labels have the codes `fresh`."""
-        known = self.labels.known.size
-        renumber = len(fresh) and (fresh != np.arange(known, known + len(fresh))).any()
-        if renumber or self.table is not None:
+        known, codes = self.labels.known.size, None
+        if len(fresh) and (fresh != np.arange(known, known + len(fresh))).any():
             codes = np.concatenate([np.arange(known), fresh])
         for pairs in self.pending:
-            truth, pred = (codes[pairs.truth], codes[pairs.pred]) if renumber else (pairs.truth, pairs.pred)
+            truth, pred = (
+                (pairs.truth, pairs.pred) if codes is None else (codes[pairs.truth], codes[pairs.pred])
+            )
             table.add_rows(truth, pred, pairs.weight)
         if self.table is not None:
-            table.add(self.table, codes)
+            table.add(self.table, known + len(fresh), codes)
+
+
+def tally_groups(
+    reader: Reader, labels: Extension, batch: Batch, groups: Array, n: int, traits: Traits
+) -> "tuple[Array, Array] | None":
+    """For unweighted rows in `n` groups, each group's matrix and its number of skipped rows, in one pass.
+
+    None if the matrices would be much larger than the batch.
+    """
+    cells, skipped, start = np.zeros((n, 0, 0), np.int64), np.zeros(n, np.int64), 0
+    for rows in batch.chunks(0, batch.size):
+        own = groups[start : start + rows.size]
+        start += rows.size
+        live = rows.live(reader.rules.ignore)
+        pairs = reader.read(rows, batch.columns, labels, traits)
+        kept = own if rows.kept is None else own[rows.kept]
+        if pairs.skipped:
+            skipped += np.bincount(own if live is None else own[live], minlength=n) - np.bincount(
+                kept, minlength=n
+            )
+        if n * labels.size**2 > max(CHUNK_ROWS, batch.size):
+            return None
+        if labels.size > cells.shape[1]:
+            grown = np.zeros((n, labels.size, labels.size), np.int64)
+            grown[:, : cells.shape[1], : cells.shape[1]] = cells
+            cells = grown
+        count_groups(np.ascontiguousarray(kept), pairs.truth, pairs.pred, cells)
+    return cells, skipped
 
 
 def _is_ready(values: Array) -> bool:

@@ -150,6 +150,8 @@ def read_batch(y_true: Any, y_pred: Any, sample_weight: Any, mask: Any, class_ax
         truth, pred = truth.map(lambda values: values[None]), pred.map(lambda values: values[None])
     if truth.shape != pred.shape or class_axis is not None:
         truth, pred = _line_up(truth, pred, class_axis)
+    elif truth.shape[1:] == (1,):
+        truth, pred = truth.map(lambda values: values[:, 0]), pred.map(lambda values: values[:, 0])
     batch = Batch(truth.shape, truth, pred)
     if sample_weight is not None:
         batch.weight = batch.align(sample_weight, "sample_weight")
@@ -173,7 +175,8 @@ def _line_up(truth: Column, pred: Column, class_axis: int | None) -> tuple[Colum
     rows = pred.shape[:axis] + pred.shape[axis + 1 :]
     if class_axis is None and truth.shape == (*pred.shape, 1):
         return truth.map(lambda values: values.reshape(pred.shape)), pred
-    if class_axis is None and axes > 2 and axes > len(truth.shape) and pred.shape != (*truth.shape, 1):
+    per_class = axes > len(truth.shape) or 1 in truth.shape[1:]
+    if class_axis is None and axes > 2 and per_class and pred.shape != (*truth.shape, 1):
         raise InputError(
             f"{shapes}. Say which axis of y_pred holds the classes, with class_axis=1 or class_axis=-1"
         )

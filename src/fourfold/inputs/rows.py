@@ -70,17 +70,19 @@ class Rows:
         return np.asarray(wanted if keep is None else (wanted.T & keep.T).T)
 
     def _booleans(self, mask: Column) -> Array:
-        bad = mask.absent
+        values, bad = mask.values, mask.absent
         if mask.names is not None:
-            bad = np.ones(mask.shape, bool)
-        elif mask.values.dtype != bool:
-            odd = (mask.values != 0) & (mask.values != 1)
+            values = np.array([label if (label := as_label(name)) in (0, 1) else -1 for name in mask.names])[
+                values
+            ]
+        if values.dtype != bool:
+            odd = (values != 0) & (values != 1)
             bad = odd if bad is None else odd | bad
         if bad is not None and bad.any():
             raise self.refuse(
                 "mask", mask, bad, ". A mask is true or 1 for rows to keep, and else false or 0"
             )
-        return np.asarray(mask.values, bool)
+        return np.asarray(values, bool)
 
     def sift(self, ignore: Label | None, missing: str) -> int:
         """Drop the rows that are masked out, ignored or missing, and return how many were missing."""
@@ -148,10 +150,12 @@ class Rows:
             labels, kind = Labels(self._integers(argument, column, noun)), "integers"
             strays = np.ones(1, bool) if traits.setdefault(noun, kind) != kind else None
         else:
-            used = distinct(column.values)
-            position = np.zeros(len(column.names), np.int64)
-            position[used] = np.arange(len(used))
-            codes = position.take(column.values)
+            codes = np.ascontiguousarray(column.values, np.int64)
+            used = distinct(codes)
+            if used[-1] >= len(used):
+                position = np.zeros(len(column.names), np.int64)
+                position[used] = np.arange(len(used))
+                codes = position.take(codes)
             names = [as_label(column.names[code]) for code in used.tolist()]
             if None in names:
                 raise self._not_a_label(argument, column, np.array([x is None for x in names])[codes], noun)

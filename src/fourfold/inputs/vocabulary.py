@@ -35,8 +35,11 @@ def distinct(values: Array) -> Array:
     low, high = int(values.min()), int(values.max())
     if high - low > 4 * len(values):
         return np.unique(values).astype(np.int64)
+    values = values.astype(np.int64, copy=False)
     present = np.zeros(high - low + 1, bool)
-    present[values.astype(np.int64, copy=False) - low if low else values] = True
+    if high - low > 1:
+        present[values - low if low else values] = True
+    present[0] = present[-1] = True
     return np.flatnonzero(present) + low
 
 
@@ -155,6 +158,23 @@ class Extension:
         codes[unknown] = found + self.known.size
         return codes
 
+    def include(self, other: Vocabulary) -> "Array | None":
+        """The codes of another vocabulary's labels; None if they are its own, as they mostly are."""
+        if other is self.known or not other.size:
+            return None
+        if other.first is not None and (not self.size or other.first == self.first):
+            if other.size > self.size:
+                self.fresh.first, self.fresh.size = (
+                    other.first + self.known.size,
+                    other.size - self.known.size,
+                )
+            return None
+        codes = self.encode(other.labels)
+        return None if (codes == np.arange(len(codes))).all() else codes
+
     def commit(self) -> None:
-        if self.fresh.size:
-            self.known.extend(self.fresh.labels)
+        known, fresh = self.known, self.fresh
+        if fresh.size and self.first is not None:
+            known.first, known.size = self.first, self.size
+        elif fresh.size:
+            known.extend(fresh.labels)

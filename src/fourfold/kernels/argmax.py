@@ -26,13 +26,16 @@ def argmax(scores: Array) -> Array:
 def _argmax_rows(scores: Array, out: Array) -> None:
     for i in range(scores.shape[0]):
         top, best = scores[i, 0], 0
-        broken = top != top
+        total = top
         for j in range(1, scores.shape[1]):
             score = scores[i, j]
             best = j if score > top else best
             top = score if score > top else top
-            broken |= score != score
-        out[i] = -1 if broken else best
+            total += score  # The cheapest test for a NaN, though inf - inf also trips it.
+        if total != total:
+            for j in range(scores.shape[1]):
+                best = -1 if scores[i, j] != scores[i, j] else best
+        out[i] = best
 
 
 @kernel("const T[:,:], T[:], int64[:]")

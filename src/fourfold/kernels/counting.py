@@ -10,7 +10,7 @@ from fourfold._types import Array
 from fourfold.kernels.compiler import helper, kernel
 
 
-@kernel("const strided int64[:], const strided int64[:], int64, int64, boolean, int64, int64[:,:]")
+@kernel("const strided int64[:], const strided int64[:], int64, int64, boolean, int64, T[:,:]")
 def count_pairs(
     truth: Array, pred: Array, first: int, size: int, ignoring: bool, ignore: int, table: Array
 ) -> int:
@@ -53,7 +53,7 @@ def count_binary(truth: Array, pred: Array, table: Array) -> int:
     return len(truth)
 
 
-@kernel("const int64[:], const int64[:], boolean, int64[:,:]")
+@kernel("const int64[:], const int64[:], boolean, T[:,:]")
 def count_codes(truth: Array, pred: Array, joint: bool, table: Array) -> None:
     """Count checked codes into either kind of table."""
     limit = np.uint64(table.shape[1])
@@ -67,6 +67,16 @@ def count_codes(truth: Array, pred: Array, joint: bool, table: Array) -> None:
             table[0, t] += t == p
             table[1, p] += t != p
             table[2, t] += t != p
+
+
+@kernel("const int64[:], const int64[:], const int64[:], int64[:,:,:]")
+def count_groups(groups: Array, truth: Array, pred: Array, tables: Array) -> None:
+    """Count checked codes into one joint table for each group."""
+    n, limit = np.uint64(tables.shape[0]), np.uint64(tables.shape[1])
+    for i in range(len(truth)):
+        group, t, p = np.uint64(groups[i]), np.uint64(truth[i]), np.uint64(pred[i])
+        if group < n and t < limit and p < limit:
+            tables[group, t, p] += 1
 
 
 @helper

@@ -69,8 +69,8 @@ _recall, _specificity = _share("recall"), _share("specificity")
 def _fbeta(c: Counts, beta: float) -> Any:
     if beta > 1e100:
         return _recall(c)
-    hits = (1 + beta * beta) * c.tp
-    return hits / (hits + beta * beta * c.fn + c.fp)
+    hits = c.tp + c.tp if beta == 1 else (1 + beta * beta) * c.tp
+    return hits / (hits + (c.fn if beta == 1 else beta * beta * c.fn) + c.fp)
 
 
 PER_CLASS: dict[str, Callable[..., Array]] = {
