@@ -9,14 +9,11 @@ import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fourfold as ff
-
-FROZEN = Path(__file__).parent / "frozen"
 
 
 def rows(data, index):

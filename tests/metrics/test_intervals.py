@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fourfold as ff
+from fourfold.metrics.formulas import OVERALL, PER_CLASS
+
+BINARY = np.array([[0.72, 0.08], [0.04, 0.16]])
+FOUR = np.array([[40, 4, 3, 1], [3, 20, 2, 1], [1, 2, 11, 2], [1, 1, 1, 7]]) / 100
+
+
+def recall(p):
+    return p[1, 1] / p[1].sum()
+
+
+def macro_f1(p):
+    return np.mean(2 * p.diagonal() / (p.sum(0) + p.sum(1)))
+
+
+@pytest.mark.parametrize(
+    ("name", "truth", "p"),
+    [("recall", recall, BINARY), ("f1_macro", macro_f1, BINARY), ("f1_macro", macro_f1, FOUR)],
+)
+def test_coverage(name, truth, p):
+    tables = np.random.default_rng(0).multinomial(500, p.ravel(), 1500).reshape(-1, *p.shape)
+    intervals = [ff.Confusion.from_matrix(m).interval(name) for m in tables if m.sum(1).min() >= 30]
+    assert 0.93 <= np.mean([low <= truth(p) <= high for low, high in intervals]) <= 0.97
+
+
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.999])
+def test_proportions_get_wilsons_interval(level):
+    cm = ff.Confusion.from_matrix([[35, 10], [15, 40]])
+    for name, k, n in [
+        ("recall", 40, 55),
+        ("fpr", 10, 45),
+        ("accuracy", 75, 100),
+        ("precision_micro", 75, 100),
+    ]:
+        assert cm.interval(name, level) == pytest.approx(stats.binomtest(k, n).proportion_ci(level, "wilson"))
+
+
+@pytest.mark.parametrize(
+    "m", [[[20, 0], [0, 20]], [[0, 5], [5, 0]], [[0, 0], [0, 9]], [[10**12, 10], [10, 90]]]
+)
+def test_every_interval_has_width_and_holds_the_estimate(m):
+    cm = ff.Confusion.from_matrix(m)
+    stems = ["f1", *PER_CLASS.keys() - {"fbeta"}]
+    names = [f"{stem}_{average}" for stem in stems for average in ("binary", "macro", "weighted", "micro")]
+    for name in [*names, *OVERALL, "kappa_linear"]:
+        value, (low, high) = cm.compute(name)[name], cm.interval(name)
+        if math.isnan(value):
+            assert math.isnan(low) and math.isnan(high)
+        elif name.startswith("prevalence_m"):  # One over the number of classes, whatever the rows are.
+            assert low <= value <= high
+        else:
+            assert low <= value <= high and low < high, name
+
+
+def test_resampling_is_seeded_and_blind_to_the_order_of_arrival():
+    truth, pred = np.random.default_rng(0).integers(0, 4, (2, 200))
+    backwards = ff.Confusion()
+    for t, p in sorted(zip(truth, pred, strict=True), reverse=True):
+        backwards.update_one(t, p)
+    assert backwards.interval("mcc") == ff.Confusion().update(truth, pred).interval("mcc")
+
+
+def test_a_state_that_cannot_support_one_says_why():
+    with pytest.raises(ff.InputError, match="weighted"):
+        ff.Confusion().update([1], [1], sample_weight=[2]).interval("recall")
+    vectors = ff.Confusion(matrix=False).update([0, 1, 1], [0, 1, 0])
+    assert vectors.interval("f1") == ff.Confusion().update([0, 1, 1], [0, 1, 0]).interval("f1")
+    with pytest.raises(ff.InputError, match="matrix"):
+        vectors.interval("f1_macro")
+    with pytest.raises(ff.InputError, match="level"):
+        vectors.interval("recall", 95)
