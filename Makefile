@@ -1,0 +1,41 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-integrations bench lint check-wheel
+
+demo: .venv/has-demo
+	$(BIN)/fourfold demo
+
+test: .venv/has-test
+	$(BIN)/pytest --ignore=tests/integrations
+
+# Also needs java, prometheus, promtool and chromium on PATH. .ci/run installs them on Debian.
+test-integrations: .venv/has-integrations
+	$(BIN)/pytest tests/integrations
+
+bench: .venv/has-bench
+	$(BIN)/pytest -q benchmarks
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check-wheel: .venv/has-lint
+	.ci/check-wheel $(BIN)/python
+
+install-demo := -e ".[cli]"
+install-test := -e ".[monitor,plot]" --group test
+install-lint := $(install-test) --group lint
+install-bench := $(install-test) --group bench
+install-integrations := -e ".[monitor,plot,lightning,transformers,river,dask,spark]" --group test --group integrations
+
+.venv/has-pip:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	touch $@
+
+.venv/has-%: pyproject.toml .venv/has-pip
+	$(BIN)/python -m pip install --quiet $(install-$*)
+	touch $@
