@@ -1,0 +1,47 @@
+import doctest
+import importlib
+import pkgutil
+import re
+
+import pytest
+
+import fourfold as ff
+from tests import docs
+
+MODULES = ["fourfold"] + [
+    module.name
+    for module in pkgutil.walk_packages(ff.__path__, "fourfold.")
+    if not module.name.startswith("fourfold.integrations.")
+]
+
+
+@pytest.mark.parametrize("page", docs.pages(integrations=False), ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    docs.run(page, tmp_path)
+
+
+def test_the_docstrings_are_right(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
+    assert sum(result.attempted for result in results) and not any(result.failed for result in results)
+
+
+@pytest.mark.parametrize("page", docs.PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    page = (docs.ROOT / "docs" / "api.md").read_text("utf-8")
+    assert set(re.findall(r"`ff\.(\w+)", page)) == set(ff.__all__)
+
+
+@pytest.mark.parametrize("name", [name for name in ff.__all__ if hasattr(getattr(ff, name), "update")])
+def test_the_api_page_has_every_public_attribute(name):
+    words = set(re.findall(r"\w+", (docs.ROOT / "docs" / "api.md").read_text("utf-8")))
+    assert {attribute for attribute in dir(getattr(ff, name)) if not attribute.startswith("_")} <= words
