@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import subprocess
 import sys
 
@@ -154,6 +155,12 @@ def test_a_pipe_is_read_again_when_a_late_label_is_a_string():
     result = run_process("eval", "-", *LABELS, "--json", input="label,pred\n" + "1,1\n" * 399_999 + "x,1\n")
     assert (result.returncode, result.stderr) == (0, "")
     assert parse(result.stdout)["metrics"]["accuracy"] == 399_999 / 400_000
+
+
+def test_counting_labels_loads_no_large_library():
+    result = run_process("eval", "a.csv", *LABELS, env=os.environ | {"PYTHONVERBOSE": "1"})
+    loaded = set(re.findall(r"^import '(\w+)'", result.stderr, re.MULTILINE))
+    assert (result.returncode, loaded & {"pyarrow", "numba", "pandas", "scipy"}) == (0, {"pyarrow"})
 
 
 def test_labels_outside_the_encoding_of_the_terminal():

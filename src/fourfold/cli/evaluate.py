@@ -24,6 +24,7 @@ from fourfold.cli.options import (
     warn,
 )
 from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render
+from fourfold.kernels.stand_ins import numpy_counting
 from fourfold.metrics.names import parse
 from fourfold.tables.spelling import as_integer
 
@@ -141,7 +142,7 @@ def _count_here(files: list[str], job: "Job", workers: int) -> Any:
     from fourfold.tables.counting import count_in_threads, settle
     from fourfold.tables.sources import open_shards
 
-    with open_shards(files, job.wanted, workers) as shards:
+    with numpy_counting(), open_shards(files, job.wanted, workers) as shards:
 
         def run(job: "Job") -> Any:
             with _progress(len(shards)) as progress:
@@ -164,9 +165,9 @@ def _count_there(files: list[str], job: "Job", address: str) -> Any:
 
 
 @contextmanager
-def _progress(shards: int) -> Iterator["Progress | None"]:
+def _progress(shards: int) -> Iterator["Progress"]:
     if not sys.stderr.isatty():
-        yield None
+        yield lambda rows, shards: None
         return
     with needs_extra("cli"):
         from rich.console import Console

@@ -31,11 +31,15 @@ class Kernel(dict[Any, Callable[..., Any]]):
     def __init__(self, function: Callable[..., Any], signature: str) -> None:
         self.function = function
         self.signature = signature
+        self.stand_in: Callable[..., Any] | None = None
+        """While set, it is used where there would otherwise be something to compile."""
 
     def __call__(self, *arguments: Any) -> Any:
         return self[None](*arguments)
 
     def __missing__(self, dtype: Any) -> Callable[..., Any]:
+        if self.stand_in is not None:
+            return self.stand_in
         with _compiling:
             if dtype not in self:
                 self[dtype] = _compile(self.function, self.signature, np.dtype(dtype).name)
