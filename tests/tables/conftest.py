@@ -17,3 +17,4 @@ def write(tmp_path):
 def block_size(request, monkeypatch):
     """Nothing may depend on where a block ends."""
     monkeypatch.setattr("fourfold.tables.files._block_size", lambda wanted: request.param)
+    monkeypatch.setattr("fourfold.tables.joining._MOST_BYTES", request.param)

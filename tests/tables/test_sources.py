@@ -36,6 +36,21 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, name):
         evaluate(path)
 
 
+@pytest.mark.parametrize("name", ["a.arrow", "a.arrows"])
+def test_a_damaged_offset_is_refused(tmp_path, name):
+    path = save(pd.DataFrame({"label": ["x" * 77, "y"], "pred": ["y", "y"]}), tmp_path / name)
+    path.write_bytes(path.read_bytes().replace(b"\0\0\0\0\x4d\0\0\0", b"\0\0\0\0\x4d\0\0\x70"))
+    with pytest.raises(ff.InputError, match="damaged"):
+        evaluate(path)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.jsonl"])
+def test_a_list_holds_a_score_for_each_class(tmp_path, name):
+    path = save(pd.DataFrame({"label": [1, 1, 0], "pred": [[0.1, 0.9], None, [0.4, 0.6]]}), tmp_path / name)
+    result = evaluate(path, ff.Confusion(missing="skip"))
+    assert (result.matrix().tolist(), result.skipped) == ([[0, 1], [0, 1]], 1)
+
+
 def test_gzip_members_that_were_joined_are_all_read(write):
     assert (
         evaluate(write(gzip.compress(b"label,pred\na,a\n") + gzip.compress(b"b,a\n"), "a.csv.gz")).count == 2
@@ -90,6 +105,16 @@ def test_hive_partitions_are_columns(tmp_path, name):
         (2025, key): matrix(DATA[DATA.country == country])
         for country, key in zip(folders, ["DE", "F/R", None], strict=True)
     }
+
+
+def test_small_files_are_joined_and_keep_their_places(tmp_path):
+    for shard in range(3):  # Each has a narrow index, which their categories together outgrow.
+        labels = pd.Categorical([f"{shard}-{at}" for at in range(100)])
+        save(pd.DataFrame({"label": labels, "pred": labels}), tmp_path / f"{shard}.arrow")
+    result = evaluate(tmp_path)
+    assert (len(result.labels), result.count, result.accuracy()) == (300, 300, 1)
+    with pytest.raises(ff.InputError, match=r"1\.arrow, row 70: column 'label' has '1-70'"):
+        evaluate(tmp_path, ff.Confusion([label for label in result.labels if label != "1-70"]))
 
 
 def test_the_same_file_twice_is_an_error(tmp_path):

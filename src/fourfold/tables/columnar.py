@@ -56,20 +56,24 @@ def read_parquet(source: Any, name: str, wanted: Wanted, part: tuple[int, int]) 
     layout = ParquetFile(source)
     names = _names(layout.schema_arrow, name, wanted)
     columns = list(dict.fromkeys(names.values()))
+    types = {column: layout.schema_arrow.field(stored).type for column, stored in names.items()}
     # By default pyarrow holds on to every byte that it has read ahead, and reads a row group whole.
     file = ParquetFile(
         source,
         metadata=layout.metadata,
         pre_buffer=False,
         buffer_size=2**16,
-        read_dictionary=[names[column] for column in wanted if not wanted[column]],
+        read_dictionary=[
+            names[column] for column in wanted if not wanted[column] and not pa.types.is_nested(types[column])
+        ],
+        page_checksum_verification=True,
     )
     groups = _share(file.num_row_groups, part)
     first_row = sum(file.metadata.row_group(group).num_rows for group in range(groups.start))
-    size = _batch_rows([layout.schema_arrow.field(column).type for column in columns])
+    size = _batch_rows(list(types.values()))
     if groups:
         yield from _batches(
-            file.iter_batches(size, groups, columns, use_threads=False), name, names, first_row
+            _checked(file.iter_batches(size, groups, columns, use_threads=False)), name, names, first_row
         )
 
 
@@ -78,7 +82,7 @@ def read_arrow(
 ) -> Iterator[Batch]:
     if stream:
         reader = pa.ipc.open_stream(source)
-        return _batches(reader, name, _names(reader.schema, name, wanted))
+        return _batches(_checked(reader), name, _names(reader.schema, name, wanted))
     schema = pa.ipc.open_file(source).schema
     names = _names(schema, name, wanted)
     fields = sorted(set(map(schema.get_field_index, names.values())))
@@ -86,7 +90,14 @@ def read_arrow(
     share = _share(file.num_record_batches, part)
     # The index of an Arrow file has no row counts, so a later part can only number its own rows.
     place = f"{name} from record batch {share.start} on" if share.start else name
-    return _batches(map(file.get_batch, share), place, names)
+    return _batches(_checked(map(file.get_batch, share)), place, names)
+
+
+def _checked(tables: Iterable[Any]) -> Iterator[Any]:
+    """pyarrow trusts the offsets in a file, so a damaged one could crash the process."""
+    for table in tables:
+        table.validate(full=True)
+        yield table
 
 
 def _names(schema: Any, name: str, wanted: Wanted) -> dict[str, str]:

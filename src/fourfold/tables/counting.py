@@ -16,13 +16,22 @@ import numpy as np
 import pyarrow as pa
 
 from fourfold._errors import InputError, MergeError
+from fourfold.accumulators.wrapper import Wrapper
 from fourfold.tables.batches import Batch, Shard, listing
 from fourfold.tables.job import Job, Names, as_list
+from fourfold.tables.joining import joined
 from fourfold.tables.labels import LabelReader, NotInteger, read_keys
 from fourfold.tables.values import BadCell, is_list, numbers, times
 
 Progress = Callable[[int, int], None]
 """Is told of further rows and further finished shards."""
+
+_FEWEST_ROWS = 2**13
+_ROWS_A_PART = 1000
+
+
+def _unheard(rows: int, shards: int) -> None:
+    """The progress that nobody watches."""
 
 
 class Subtotal:
@@ -107,21 +116,24 @@ class Subtotal:
 
 
 def count(
-    job: Job, shards: Iterable[Shard], progress: Progress | None = None, stop: Event | None = None
+    job: Job, shards: Iterable[Shard], progress: Progress = _unheard, stop: Event | None = None
 ) -> Subtotal:
     """Count shards in this thread. `stop` is heeded, and set if there is no point in going on."""
     subtotal, stop = Subtotal(job), stop or Event()
-    try:
+
+    def batches() -> Iterator[Batch]:
         for shard in shards:
             for batch in shard.read(job.wanted):
-                subtotal.add(batch)
-                if subtotal.stale or stop.is_set():
-                    stop.set()
-                    return subtotal
-                if progress:
-                    progress(batch.rows, 0)
-            if progress:
-                progress(0, 1)
+                progress(batch.rows, 0)
+                yield batch
+            progress(0, 1)
+
+    try:
+        for batch in joined(batches(), lambda: max(_FEWEST_ROWS, _ROWS_A_PART * _parts(subtotal.state))):
+            subtotal.add(batch)
+            if subtotal.stale or stop.is_set():
+                stop.set()
+                break
     except BaseException:
         stop.set()
         raise
@@ -129,7 +141,7 @@ def count(
 
 
 def count_in_threads(
-    job: Job, shards: Sequence[Shard], workers: int, progress: Progress | None = None
+    job: Job, shards: Sequence[Shard], workers: int, progress: Progress = _unheard
 ) -> Subtotal:
     """Threads suffice, because pyarrow's readers and the kernels release the GIL."""
     if workers == 1 or len(shards) < 2:
@@ -172,10 +184,15 @@ def _reading(batch: Batch, name: str) -> Iterator[Any]:
         yield column
     except BadCell as error:
         raise InputError(f"{batch.locate(error.row)}, column {name!r}: {error.cause}") from None
-    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+    except pa.ArrowException:
         raise InputError(
             f"{batch.locate(0)}, column {name!r}: cannot use values of type {column.type}"
         ) from None
+
+
+def _parts(state: Any) -> int:
+    """The number of slices and buckets, at every depth."""
+    return sum(map(_parts, state._parts.values())) if isinstance(state, Wrapper) else 1
 
 
 def _numbers(batch: Batch, name: str) -> Any:

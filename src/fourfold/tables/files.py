@@ -94,7 +94,7 @@ class File:
                 raise
         value = pa.array([self.partition[fold(column)]], pa.string())
         for batch in self._read_with_partition({other: wanted[other] for other in wanted if other != column}):
-            batch.columns[column] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int8), value)
+            batch.columns[column] = pa.DictionaryArray.from_arrays(np.zeros(batch.rows, np.int32), value)
             yield batch
 
     def _read(self, wanted: Wanted) -> Iterator[Batch]:
@@ -139,7 +139,7 @@ class File:
     def _blamed(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, UnicodeError, pa.ArrowException) as error:
             cause = getattr(error, "strerror", None) or f"the file is damaged or cut short ({error})"
             raise InputError(f"{self.name}: {cause}") from error
 

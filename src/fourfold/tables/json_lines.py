@@ -79,11 +79,13 @@ def _carefully(name: str, first_line: int, block: bytes, keys: dict[str, str]) -
         values = [row[position] for row in rows]
         nested = next((row for row, value in enumerate(values) if isinstance(value, list | dict)), None)
         if nested is None:
-            columns[column] = pa.array(map(spell, values), pa.string())
+            columns[column] = pa.array(
+                [text and text.encode(errors="backslashreplace") for text in map(spell, values)], pa.string()
+            )
             continue
         try:
             columns[column] = pa.array(values)
-        except (pa.ArrowException, OverflowError):
+        except (pa.ArrowException, OverflowError, UnicodeError):
             place = _locate(name, first_line, block, nested)
             raise InputError(f"{place}: {column!r} is nested here, but not alike on other lines") from None
     return columns

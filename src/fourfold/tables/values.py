@@ -63,7 +63,7 @@ def is_list(column: Any) -> bool:
 
 def numbers(column: Any, decimal: str) -> NDArray[Any]:
     """A column of numbers, or of equally long lists of them as a matrix. Missing ones are NaN."""
-    if is_list(column):
+    if is_list(column) and not pa.types.is_nested(column.type.value_type):
         return _matrix(column, decimal)
     if not is_number(column):
         column = _parsed(column, lambda text: as_number(text, decimal), decimal)
