@@ -1,37 +1,47 @@
-"""First form of the report."""
+"""What `fourfold.report` returns."""
 
-import html
-import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from fourfold.accumulators.base import Accumulator
-from fourfold.reporting.wording import number, printable
+from fourfold.reporting import data, page, text
+from fourfold.reporting.findings import Finding, findings
+from fourfold.reporting.view import View
 from fourfold.state.files import PathLike, write_atomically
 
 
 class Report:
-    def __init__(self, acc: Accumulator, names: tuple[str, ...]) -> None:
-        acc = acc.copy()
-        self._count, self._skipped, self._metrics = acc.count, acc.skipped, acc.compute(*names)
+    """One moment of an accumulator. Its `str` is plain text, and notebooks show it as HTML."""
+
+    def __init__(self, acc: Accumulator, names: Sequence[str]) -> None:
+        self._view = View(acc, names)
 
     def __repr__(self) -> str:
-        lines = [f"{name:20} {number(value)}" for name, value in self._metrics.items()]
-        return "\n".join([f"{self._count:,} rows", *lines])
+        return text.render(self._view, self._findings)
 
     def to_dict(self) -> dict[str, Any]:
-        metrics = {name: value if math.isfinite(value) else None for name, value in self._metrics.items()}
-        return {"count": self._count, "skipped": self._skipped, "metrics": metrics}
+        """Plain values for strict JSON, with None for what is undefined. docs/reports.md lists the keys."""
+        return data.render(self._view, self._findings)
 
     def save(self, path: PathLike) -> None:
+        """Write one web page that needs no network. A crash leaves the old file or the new one."""
         write_atomically(path, self._page().encode())
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        return page.fragment(self._view, self._findings)
 
     def _page(
-        self, *, refresh: int = 0, counters: dict[str, Any] | None = None, alerts: list[str] | None = None
+        self,
+        *,
+        refresh: int = 0,
+        counters: Mapping[str, object] | None = None,
+        alerts: Sequence[str] | None = None,
     ) -> str:
-        lines = [*(alerts or []), *(f"{name}: {value}" for name, value in (counters or {}).items())]
-        meta = f'<meta http-equiv="refresh" content="{refresh}">' if refresh else ""
-        live = "".join(f"<p>{html.escape(printable(line))}</p>" for line in lines)
-        return f'<!doctype html><meta charset="utf-8">{meta}{live}{self._repr_html_()}'
+        """The page. A server has it reload every `refresh` seconds, and adds its counters and firing alerts."""
+        status = page.status(counters or {}, alerts)
+        return page.document(page.fragment(self._view, self._findings, status), refresh)
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return findings(self._view)

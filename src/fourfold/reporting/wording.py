@@ -4,7 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fourfold.metrics.names import parse
+
 _WIDTH = 32
+_SPELLED = {name: name.upper() for name in ("npv", "fpr", "fnr", "fdr", "mcc", "ks")} | {
+    "roc_auc": "ROC AUC",
+    "ece": "calibration error",
+    "brier": "Brier score",
+    "gmean": "G-mean",
+}
 
 
 def printable(text: str) -> str:
@@ -34,6 +42,11 @@ def number(value: float) -> str:
     return f"{value:.{math.ceil(-math.log10(gap) - 1e-9) if 0 < gap < 0.001 else 3}f}"
 
 
+def exact(value: float | None) -> str:
+    """A threshold, with every digit that it takes to use it."""
+    return repr(value).removesuffix(".0")
+
+
 def span(interval: tuple[float, float] | None) -> str:
     return "" if interval is None else f"{number(interval[0])} to {number(interval[1])}"
 
@@ -58,3 +71,16 @@ def listing(items: Sequence[str], total: int | None = None) -> str:
     more = 0 if total is None else total - len(items)
     *others, last = [*items, f"{more:,} more"] if more else items
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def metric(name: str) -> str:
+    """Such as "macro F1" for "f1_macro"."""
+    average = parse(name).average
+    stem = name.removesuffix(f"_{average}")
+    stem = _SPELLED.get(stem) or (stem.upper() if stem[1].isdigit() else stem.replace("_", " "))
+    stem = stem.replace("top", "top-")
+    return stem if average == "binary" else f"{average} {stem}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,186 @@
+"""Plots for matplotlib. Each takes any accumulator that holds what it shows, draws on `ax` or on a new
+figure, and returns the axes.
+
+>>> import fourfold as ff
+>>> from fourfold import plot
+>>> scores = ff.Scores().update([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+>>> plot.roc(scores).get_xlabel()
+'False positive rate'
+"""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from fourfold._errors import InputError, needs_extra
+from fourfold.accumulators.base import Accumulator
+from fourfold.inputs.rows import show
+from fourfold.reporting import curves, wording
+from fourfold.reporting.chart import Chart
+from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.view import FEW_CELLS, MANY_CELLS, View
+
+with needs_extra("plot"):
+    from matplotlib import dates, ticker
+    from matplotlib.axes import Axes
+
+__all__ = ["calibration", "confusion", "precision_recall", "roc", "slices", "thresholds", "timeline"]
+
+_MOST = 20
+
+
+def confusion(
+    acc: Accumulator, *, normalize: Literal["true", "pred", "all"] | None = None, ax: Axes | None = None
+) -> Axes:
+    """The matrix with truth in rows, as counts or as shares. Above 20 classes, the 20 most confused.
+
+    Without `normalize`, the colour is the share of the true class, so that rare classes stay visible.
+    """
+    if normalize not in (None, "true", "pred", "all"):
+        raise InputError(f'normalize must be "true", "pred", "all" or None; got {show(normalize)}')
+    whole = View(acc).whole
+    if whole.matrix is None:
+        remedy = (
+            "multilabel rows have none" if whole.multilabel else "it was not kept. Count with matrix=True"
+        )
+        raise InputError(f"this plot needs the confusion matrix, and {remedy}")
+    shown = whole.excerpt(_MOST)
+    counts = whole.matrix[np.ix_(shown, shown)]
+    sums = {"pred": whole.predicted[shown], "all": whole.support.sum()}.get(
+        normalize or "", whole.support[shown, None]
+    )
+    shares = counts / np.where(sums > 0, sums, 1)
+    ax = _axes(ax, (max(6.0, 0.42 * len(shown) + 2),) * 2)
+    if shown:
+        ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        text = wording.amount(count) if normalize is None else f"{shares[row, column]:.2f}"
+        if whole.binary:
+            text = f"{whole.cell_name(shown[row], shown[column])}\n{text}"
+        colour = "white" if shares[row, column] > 0.6 else "black" if count or whole.binary else "0.7"
+        size = 12 if len(shown) <= 5 else 9 if len(shown) <= 10 else 7
+        ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)
+    names = [_plain(whole.name(position)) for position in shown]
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(names)), names, **(slanted if sum(len(name) + 1 for name in names) > 45 else {}))
+    ax.set_yticks(range(len(names)), names)
+    some = f": the {len(shown)} most confused of {len(whole.labels):,} classes" * (
+        len(shown) < len(whole.labels)
+    )
+    ax.set(title=f"Confusion matrix{some}", xlabel="Predicted", ylabel="True")
+    return ax
+
+
+def roc(acc: Accumulator, *, label: Any = None, ax: Axes | None = None) -> Axes:
+    """The ROC curve of a `Scores`. With several classes: that of `label`, or of the five of lowest AUC."""
+    return _draw(curves.roc(_scored(acc), label), ax)
+
+
+def precision_recall(acc: Accumulator, *, label: Any = None, ax: Axes | None = None) -> Axes:
+    """The precision-recall curve of a `Scores`. `label` is as in `roc`."""
+    return _draw(curves.precision_recall(_scored(acc), label), ax)
+
+
+def thresholds(acc: Accumulator, *, label: Any = None, ax: Axes | None = None) -> Axes:
+    """Precision, recall and F1 of a `Scores` at every threshold. With several classes, `label` picks one."""
+    return _draw(curves.thresholds(_scored(acc), label), ax)
+
+
+def calibration(acc: Accumulator, *, label: Any = None, ax: Axes | None = None) -> Axes:
+    """The share of positives against the predicted probability. For multilabel scores, `label` picks one."""
+    return _draw(curves.calibration(_scored(acc), label), ax)
+
+
+def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axes | None = None) -> Axes:
+    """A metric with its interval for the `n` worst slices of a `Sliced`; by default as in the report."""
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise InputError(f"n must be a whole number, 1 or more; got {show(n)}")
+    view = View(acc, () if name is None else [name])
+    if (parts := view.slices) is None:
+        raise InputError(f"this plot needs slices, and {acc!r} has none. Count with Sliced")
+    name = parts.lead
+    shown = parts.ranked(name)[:n]
+    estimates = [parts.estimate(name, at, MANY_CELLS // len(shown)) for at in shown]
+    ax = _axes(ax, (6.4, 1.6 + 0.28 * max(len(shown), 4)))
+    rows = range(len(shown))
+    [dots] = ax.plot([value for value, _ in estimates], rows, "o")
+    low, high = np.reshape([interval or (math.nan, math.nan) for _, interval in estimates], (-1, 2)).T
+    ax.hlines(rows, low, high, color=dots.get_color(), alpha=0.5, linewidth=3)
+    overall = view.whole.compute([name])[name]
+    ax.axvline(
+        overall, color="0.45", linestyle="--", linewidth=1, label=f"all rows, {wording.number(overall)}"
+    )
+    ax.set_yticks(rows, [f"{_plain(wording.label(parts.keys[at]))} (n={parts.counts[at]:,})" for at in shown])
+    some = f": the {len(shown)} worst of {len(parts.keys):,}" * (len(shown) < len(parts.keys))
+    ax.set(
+        title=f"By slice{some}",
+        xlabel=wording.capital(wording.metric(name)),
+        ylim=(max(len(shown), 1) - 0.5, -0.5),
+    )
+    ax.grid(axis="x", alpha=0.3)
+    ax.legend()
+    return ax
+
+
+def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
+    """Metrics for each bucket of a `Windowed`, with 95% bands; by default as in the report.
+
+    Above 300 buckets, neighbours are merged.
+    """
+    view = View(acc, names)
+    if (periods := view.periods(300)) is None:
+        raise InputError(f"this plot needs times, and {acc!r} has none. Count with Windowed")
+    return _draw(periods.chart(FEW_CELLS), _axes(ax, (8, 4)))
+
+
+def _scored(acc: Accumulator) -> Classifier:
+    whole = View(acc).whole
+    if whole.scores is None:
+        raise InputError(f"this plot needs scores, and {acc!r} keeps none. Count with Scores")
+    return whole
+
+
+def _plain(text: str) -> str:
+    """Keep matplotlib from reading dollar signs as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def _axes(ax: Axes | None, size: tuple[float, ...]) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # It picks a backend, which a caller with its own figure may not want.
+
+    return pyplot.figure(figsize=(size[0], size[1]), layout="constrained").add_subplot()
+
+
+def _draw(chart: Chart, ax: Axes | None) -> Axes:
+    ax = _axes(ax, (5.6, 4.6))
+    colour: Any = None
+    for line in chart.lines:
+        name = _plain(line.name)
+        name = f" {name}" if name.startswith("_") else name  # Legends leave out names that start so.
+        x = np.round(line.x * 1e6).astype(np.int64).astype("datetime64[us]") if chart.x.dates else line.x
+        if line.guide:
+            if not any(
+                old.get_label() == name and np.array_equal(old.get_ydata(), line.y) for old in ax.lines
+            ):
+                ax.plot(x, line.y, "--", color="0.45", linewidth=1, label=name)
+            continue
+        style: dict[str, Any] = {"marker": "o", "markersize": 3.5} if line.dots else {}
+        if len(x) == 1 and line.band is None and ax.lines:  # A mark on the curve before it.
+            style |= {"markersize": 7, "linestyle": "none", "color": colour}
+        [drawn] = ax.plot(x, line.y, label=name, drawstyle="steps-post" if line.steps else "default", **style)
+        colour = drawn.get_color()
+        if line.band is not None:
+            ax.fill_between(x, *line.band, color=colour, alpha=0.18, linewidth=0)
+    if chart.x.dates:
+        locator = dates.AutoDateLocator(tz="UTC")
+        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, tz="UTC"))
+    elif chart.x.name == "Step":
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ax.set(title=chart.title, xlabel="Time (UTC)" if chart.x.dates else chart.x.name, ylabel=chart.y.name)
+    ax.grid(visible=True, alpha=0.3)
+    if chart.lines:
+        ax.legend()
+    return ax

@@ -1,0 +1,186 @@
+"""The sentences and tables that the text and the page both show."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fourfold.metrics.names import parse
+from fourfold.reporting import wording
+from fourfold.reporting.breakdown import Breakdown
+from fourfold.reporting.classifier import Classifier, Estimate
+from fourfold.reporting.periods import Periods
+from fourfold.reporting.view import FEW_CELLS, View
+from fourfold.reporting.wording import amount, percent, plural
+
+MOST_ROWS = 15
+
+MEANINGS = {
+    "accuracy": "Share of rows predicted rightly",
+    "error_rate": "Share of rows predicted wrongly",
+    "balanced_accuracy": "Mean recall of the classes",
+    "precision": "Share of positive predictions that are right",
+    "recall": "Share of positives that are found",
+    "specificity": "Share of negatives that are left alone",
+    "npv": "Share of negative predictions that are right",
+    "fpr": "Share of negatives that raise a false alarm",
+    "fnr": "Share of positives that are missed",
+    "fbeta": "High only if precision and recall both are",
+    "mcc": "Correlation with the truth; 0 is guessing",
+    "kappa": "Agreement beyond chance; 0 is guessing",
+    "top_k_accuracy": "Share of rows with the truth in the shortlist",
+    "subset_accuracy": "Share of rows with every label right",
+    "hamming_loss": "Share of single labels that are wrong",
+    "roc_auc": "Chance that a positive outscores a negative",
+    "average_precision": "Mean precision over all levels of recall",
+    "log_loss": "Surprise at the truth; lower is better",
+    "brier": "Squared error of probabilities; lower is better",
+    "ece": "Gap between probability and outcome; lower is better",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str | Estimate]]
+    marked: frozenset[int] = frozenset()
+    """The rows that a finding is about."""
+
+
+def facts(view: View) -> list[str]:
+    """What was counted, and what was not."""
+    whole, windowed = view.whole, view.windowed
+    found = [plural(view.count, "weighted row" if whole.weighted else "row")]
+    if whole.multilabel:
+        found.append(plural(len(whole.classes), "label"))
+    elif not whole.binary:
+        found.append(plural(len(whole.classes), "class", "classes"))
+    if whole.positive is not None:
+        found.append(f"positive class {wording.label(whole.positive)}")
+    if whole.threshold is not None:
+        found.append(f"threshold {wording.exact(whole.threshold)}")
+    if view.sliced is not None:
+        found.append(plural(len(view.sliced), "slice"))
+    left_out = {"skipped as missing": view.skipped}
+    if windowed is not None:
+        left_out |= {"expired": windowed.expired, "dropped as future": windowed.dropped}
+    return found + [f"{rows:,} {cause}" for cause, rows in left_out.items() if rows]
+
+
+def gist(view: View) -> str:
+    """The classifier in a sentence or two."""
+    whole = view.whole
+    total, right = whole.support.sum().item(), whole.counts.tp.sum().item()
+    if not whole.count:
+        return "No rows have been counted yet."
+    if not total:
+        return "No row has a true label." if whole.multilabel else "Every row has a weight of 0."
+    if whole.multilabel:
+        what, true, called = "true labels", total, whole.predicted.sum().item()
+        calls, none = "the labels that it predicts", "It predicts no label."
+    elif whole.target is not None and whole.binary and whole.support[whole.target]:
+        name, right = whole.name(whole.target), whole.outcomes["tp"]
+        true, called = whole.support.item(whole.target), whole.predicted.item(whole.target)
+        what = f"row{'s' * (true != 1 or whole.weighted)} of class {name}"
+        calls, none = f"those that it calls {name}", f"It calls no row {name}."
+    else:
+        guess = whole.support.max().item() / total
+        baseline = f" Always guessing the commonest class would get {percent(guess)}." * (guess < 1)
+        return f"The model is right on {percent(right / total)} of the rows.{baseline}"
+    size = "" if whole.weighted else f"{amount(true)} "
+    trust = f"Of {calls}, {percent(right / called)} are right." if called else none
+    return f"The model finds {percent(right / true)} of the {size}{what}. {trust}"
+
+
+def caveat(view: View) -> str:
+    if view.whole.weighted:
+        return (
+            "Rows are weighted, so there are no intervals, and slices, periods and thresholds are not tested."
+        )
+    return "Ranges are 95% intervals for sampling error, and assume independent rows."
+
+
+def metrics(view: View) -> dict[str, Estimate]:
+    """The most telling first, unless they were named."""
+    usual = ("accuracy", "f1_macro", "recall_macro", "precision_macro", "roc_auc_macro", "hamming_loss")
+    if view.whole.binary:
+        usual = ("recall", "precision", "f1", "accuracy", "roc_auc", "average_precision")
+    first = () if view.names else usual
+    return {name: view.metrics[name] for name in (*first, *view.metrics) if name in view.metrics}
+
+
+def meaning(name: str, whole: Classifier) -> str:
+    metric = parse(name)
+    if whole.multilabel and name == "accuracy":
+        return MEANINGS["subset_accuracy"]
+    how = {
+        "macro": ", averaged over classes",
+        "weighted": ", averaged by class size",
+        "micro": ", classes pooled",
+    }
+    text = MEANINGS.get(metric.name, "")
+    return text and text + how.get(metric.average or "", "")
+
+
+def classes(whole: Classifier) -> Table:
+    shown, (one, many) = (
+        whole.worst_classes(MOST_ROWS),
+        ("Label", "labels") if whole.multilabel else ("Class", "classes"),
+    )
+    found = [whole.of_class(position) for position in shown]
+    note = (
+        "Support is the true rows of each."
+        if not whole.weighted
+        else "Support is the weight of the true rows."
+    )
+    if len(shown) < len(whole.classes):
+        note = f"The {len(shown)} of {len(whole.classes):,} {many} whose F1 is most surely low. {note}"
+    return Table(
+        f"By {one.lower()}",
+        note,
+        [one, "Support", *_titles(found[0] if found else ())],
+        [
+            [whole.name(at), amount(whole.support[at]), *row.values()]
+            for at, row in zip(shown, found, strict=True)
+        ],
+    )
+
+
+def confused(whole: Classifier) -> Table:
+    rows: list[list[str | Estimate]] = [
+        [whole.name(true), whole.name(predicted), amount(count), percent(count / whole.support[true])]
+        for true, predicted, count in whole.confused
+    ]
+    return Table("Commonest errors", "", ["True", "Predicted", "Rows", "Of the true class"], rows)
+
+
+def slices(parts: Breakdown) -> Table:
+    lead = parts.lead
+    shown = parts.ranked(lead)[:MOST_ROWS]
+    some = f"The {len(shown)} worst of {len(parts.keys):,}" if len(shown) < len(parts.keys) else "Worst first"
+    note = f"{some} by {wording.metric(lead)}, giving small slices the benefit of the doubt."
+    lagging = set(parts.lagging.get(lead, ()))
+    marked = frozenset(row for row, at in enumerate(shown) if at in lagging)
+    keys = {at: wording.label(parts.keys[at]) for at in shown}
+    return Table("By slice", note, *_columns("Slice", parts, keys, lead), marked)
+
+
+def periods(parts: Periods) -> Table:
+    starts = {at: parts.spell(start) for at, start in enumerate(parts.keys)}
+    return Table("Over time", f"Periods of {parts.span}.", *_columns("From", parts, starts, parts.names[0]))
+
+
+def _columns(
+    title: str, parts: Breakdown, keys: dict[int, str], lead: str
+) -> tuple[list[str], list[list[str | Estimate]]]:
+    """To keep the table narrow, only the leading metric has an interval."""
+    others = [name for name in parts.names if name != lead]
+    rows: list[list[str | Estimate]] = [
+        [key, f"{parts.counts[at]:,}", parts.estimate(lead, at, FEW_CELLS)]
+        + [Estimate(parts.values[name].item(at)) for name in others]
+        for at, key in keys.items()
+    ]
+    return [title, "Rows", *_titles([lead, *others])], rows
+
+
+def _titles(names: Iterable[str]) -> list[str]:
+    return [wording.capital(wording.metric(name)) for name in names]

@@ -1,0 +1,69 @@
+"""The report as JSON values. These keys are public: add to them, but never rename one."""
+
+import math
+from typing import Any
+
+from fourfold.inputs.times import as_datetime
+from fourfold.reporting.breakdown import Breakdown
+from fourfold.reporting.classifier import Estimate
+from fourfold.reporting.findings import Finding
+from fourfold.reporting.periods import Periods
+from fourfold.reporting.view import View
+
+_MOST_CLASSES = 100
+
+
+def render(view: View, findings: list[Finding]) -> dict[str, Any]:
+    whole, windowed = view.whole, view.windowed
+    labels = whole.labels
+    whole_matrix = len(labels) <= _MOST_CLASSES and whole.matrix is not None
+    return {
+        "count": view.count,
+        "skipped": view.skipped,
+        "expired": 0 if windowed is None else windowed.expired,
+        "dropped": 0 if windowed is None else windowed.dropped,
+        "weighted": whole.weighted,
+        "positive": whole.positive,
+        "threshold": _finite(whole.threshold),
+        **_estimates(view.metrics),
+        "findings": [{"kind": found.kind, "text": str(found)} for found in findings],
+        "outcomes": dict(whole.outcomes) or None,
+        "labels": list(labels),
+        "matrix": whole.matrix.tolist() if whole_matrix and whole.matrix is not None else None,
+        "confused": [
+            {"true": labels[true], "predicted": labels[predicted], "count": count}
+            for true, predicted, count in whole.confused
+        ],
+        "classes": [
+            {"label": labels[at], "support": whole.support.item(at), **_estimates(whole.of_class(at))}
+            for at in whole.classes
+        ],
+        "slices": _parts(view.slices),
+        "windows": _parts(view.periods(math.inf)),
+    }
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def _estimates(estimates: dict[str, Estimate]) -> dict[str, Any]:
+    return {
+        "metrics": {name: _finite(value) for name, (value, _) in estimates.items()},
+        "intervals": {name: interval and list(interval) for name, (_, interval) in estimates.items()},
+    }
+
+
+def _parts(parts: Breakdown | None) -> list[dict[str, Any]] | None:
+    if parts is None:
+        return None
+    if isinstance(parts, Periods):
+        keys = [{"time": key if parts.steps else as_datetime(key).isoformat()} for key in parts.keys]
+    else:
+        keys = [{"slice": list(key) if isinstance(key, tuple) else key} for key in parts.keys]
+    return [
+        key
+        | {"count": parts.counts[at]}
+        | _estimates({name: parts.estimate(name, at) for name in parts.names})
+        for at, key in enumerate(keys)
+    ]

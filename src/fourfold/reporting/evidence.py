@@ -1,0 +1,37 @@
+"""Tells a real difference between shares of rows from noise.
+
+Evidence is a log likelihood ratio. Chance passes a level L with a probability of about exp(-L) at most, even
+with small counts and shares near 0 or 1, where a z-test would cry wolf.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+FEW = 30
+"""A share of fewer rows than this can be off by 0.17 or more."""
+
+
+def bar(comparisons: int) -> float:
+    """The evidence needed when the strongest of so many comparisons is reported."""
+    return math.log(max(comparisons, 1) / 0.02)
+
+
+def against(share: Any, rows: Any, expected: Any) -> Any:
+    """The evidence that a share seen in some rows is not the expected one."""
+    with np.errstate(all="ignore"):
+        sides = [(share, expected), (1 - share, 1 - expected)]
+        return rows * sum(np.where(p > 0, p * np.log(np.divide(p, q)), 0) for p, q in sides)
+
+
+def below(hits: Any, rows: Any, other_hits: Any, other_rows: Any) -> Any:
+    """The evidence that one share is lower than another; 0 if the gap is too small to matter.
+
+    It matters from a tenth of the other's errors, or of its successes if those are fewer.
+    """
+    with np.errstate(all="ignore"):
+        share, other = np.divide(hits, rows).clip(0, 1), np.divide(other_hits, other_rows).clip(0, 1)
+        pooled = np.divide(hits + other_hits, rows + other_rows)
+        strength = against(share, rows, pooled) + against(other, other_rows, pooled)
+        return np.where(other - share > 0.1 * np.minimum(1 - other, other) + 1e-12, strength, 0)

@@ -1,0 +1,225 @@
+"""What a careful colleague would point out. Each claim is a plain fact of the counts, or passes a test."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fourfold.metrics.names import parse
+from fourfold.reporting import curves, wording
+from fourfold.reporting.breakdown import Breakdown
+from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.evidence import FEW, against, bar, below
+from fourfold.reporting.periods import Periods
+from fourfold.reporting.view import View
+from fourfold.reporting.wording import capital, listing, number, percent, plural
+
+
+class Finding(NamedTuple):
+    kind: str
+    headline: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.detail}"
+
+
+Findings = Iterator[Finding]
+
+
+def findings(view: View) -> list[Finding]:
+    """The gravest first."""
+    whole = view.whole
+    if not whole.support.any():
+        return []
+    return [
+        *_majority(whole),
+        *_never_predicted(whole),
+        *_ranking(whole),
+        *(() if view.slices is None else _slices(view.slices)),
+        *(() if view.trend is None else _trend(view.trend)),
+        *_threshold(whole),
+        *_confused(whole),
+        *_calibration(whole),
+        *_few_rows(whole),
+        *_binning(view),
+    ]
+
+
+def _majority(whole: Classifier) -> Findings:
+    if whole.multilabel:
+        return
+    top, total = int(whole.support.argmax()), whole.support.sum().item()
+    if np.count_nonzero(whole.support) == 1:
+        detail = "These rows cannot show whether the model tells classes apart."
+        yield Finding("one_class", f"Every row is truly of class {whole.name(top)}.", detail)
+        return
+    # Only the rows on which the model and the guess differ tell them apart, as in McNemar's test.
+    gained, lost = np.delete(whole.counts.tp, top).sum().item(), whole.counts.fn.item(top)
+    if gained <= lost or (not whole.weighted and (gained - lost) ** 2 < 3.84 * (gained + lost)):
+        yield Finding(
+            "majority" if gained <= lost else "near_majority",
+            f"Accuracy does not {'' if gained <= lost else 'clearly '}beat always guessing the majority.",
+            f"Calling every row {whole.name(top)} would score {number(whole.support[top] / total)}; "
+            f"the model scores {number(whole.counts.tp.sum() / total)}. Judge it by precision and recall.",
+        )
+
+
+def _never_predicted(whole: Classifier) -> Findings:
+    missed = [at for at in whole.classes if whole.support[at] and not whole.predicted[at]]
+    if missed:
+        missed.sort(key=whole.support.item, reverse=True)
+        names = listing([whole.name(at) for at in missed[:4]], len(missed))
+        subject, whose = (
+            (f"Class {names} is", "Its") if len(missed) == 1 else (f"Classes {names} are", "Their")
+        )
+        detail = f"{whose} recall is 0, and {whose.lower()} precision is undefined."
+        yield Finding("never_predicted", f"{subject} never predicted.", detail)
+
+
+def _ranking(whole: Classifier) -> Findings:
+    if whole.scores is None or not whole.binary or whole.support.min() < FEW:
+        return
+    interval = whole.interval("roc_auc")
+    if interval is None or interval[0] > 0.5:
+        return
+    auc = whole.compute(["roc_auc"])["roc_auc"]
+    detail = f"ROC AUC is {number(auc)} ({wording.span(interval)}), and guessing scores 0.5."
+    if auc < 0.5 and against(auc, whole.support.min(), 0.5) > bar(1):
+        advice = f"Check that they are the scores of class {wording.label(whole.positive)}."
+        yield Finding("reversed", "The scores rank the classes backwards.", f"{detail} {advice}")
+    else:
+        yield Finding("chance", "The scores do not clearly rank better than chance.", detail)
+
+
+def _slices(slices: Breakdown) -> Findings:
+    told: set[int] = set()
+    for name, lagging in slices.lagging.items():
+        if lagging[0] in told:
+            continue
+        told.update(lagging)
+        (hits, trials), worst, metric = slices.sums(name), lagging[0], wording.metric(name)
+        keys = [wording.label(slices.keys[at]) for at in lagging[:4]]
+        low, rest = hits[worst] / trials[worst], (hits.sum() - hits[worst]) / (trials.sum() - trials[worst])
+        detail = f"In {keys[0]} it is {number(low)}, against {number(rest)} in the other slices."
+        rivals = trials >= FEW
+        rivals[lagging], rivals[worst] = True, False
+        if (below(hits[worst], trials[worst], hits[rivals], trials[rivals]) > 2).all():  # Two sigma.
+            headline = f"Slice {keys[0]} is clearly the worst on {metric}."
+            detail += f" Also low: {listing(keys[1:], len(lagging) - 1)}." if keys[1:] else ""
+        else:
+            subject = f"Slices {listing(keys, len(lagging))} are" if keys[1:] else f"Slice {keys[0]} is"
+            headline = f"{subject} clearly worse than the rest on {metric}."
+        yield Finding("worst_slice", headline, detail)
+
+
+def _trend(trend: Periods) -> Findings:
+    """Finds the run of periods that is most surely below the others."""
+    size = len(trend.keys)
+    starts, ends = np.triu_indices(size + 1, 1)
+    # A dip is two changes, so it has to explain the counts clearly better than one change does.
+    needed = bar(size * len(trend.tested)) + bar(size) * ((starts > 0) & (ends < size))
+    for name in trend.tested if size > 1 else ():
+        running = np.pad(trend.sums(name), ((0, 0), (1, 0))).cumsum(1)
+        inside = running[:, ends] - running[:, starts]
+        outside = running[:, -1:] - inside
+        margin = below(inside[0], inside[1], outside[0], outside[1]) - needed
+        if margin[best := margin.argmax()] <= 0:
+            continue
+        start, end, metric = starts[best], ends[best], capital(wording.metric(name))
+        low, rest = (number(sums[0, best] / sums[1, best]) for sums in (inside, outside))
+        since, until = (trend.spell(trend.keys[at % size]) for at in (start, end))
+        if end == size:
+            yield Finding(
+                "fall", f"{metric} has fallen.", f"It is {low} since {since}, and was {rest} before."
+            )
+        elif start == 0:
+            yield Finding(
+                "rise", f"{metric} has risen.", f"It is {rest} since {until}, and was {low} before."
+            )
+            continue  # What one metric has gained, the next may have lost.
+        else:
+            detail = f"It was {low} from {since} until {until}, and {rest} otherwise."
+            yield Finding("dip", f"{metric} dipped for a while.", detail)
+        return
+
+
+def _threshold(whole: Classifier) -> Findings:
+    if whole.scores is None or not whole.binary or whole.weighted or not whole.support.all():
+        return
+    *_, f1, cuts = curves.by_threshold(whole.scores)
+    for digits in range(1, 18):  # The roundest threshold that is as good as the best.
+        threshold = float(f"{cuts[f1.argmax()]:.{digits}g}")
+        if (new := whole.scores.at(threshold)).f1() > f1.max() - 0.001:
+            break
+    old = whole.scores.at()
+    # Calling more rows positive raises F1 just if more than F1 / 2 of them are, so the rows between the two
+    # thresholds are the evidence. And they must differ from the rest: F1 also rewards calling every row.
+    moved = abs(new.tp + new.fp - old.tp - old.fp)
+    if (
+        new.f1() >= old.f1() + 0.01
+        and against(abs(new.tp - old.tp) / moved, moved, old.f1() / 2) > bar(10)
+        and below(new.fn, new.fn + new.tn, new.tp, new.tp + new.fp) > bar(10)
+    ):
+        yield Finding(
+            "threshold",
+            f"A threshold of {wording.exact(threshold)} would do better than {wording.exact(whole.threshold)}.",
+            f"F1 would rise from {number(old.f1())} to {number(new.f1())} on these rows, "
+            f"with precision {number(new.precision())} and recall {number(new.recall())}.",
+        )
+
+
+def _confused(whole: Classifier) -> Findings:
+    """Names the largest cells, if they hold more than an even share of the errors."""
+    if len(whole.classes) < 3:
+        return
+    errors, cells = whole.counts.fn.sum().item(), len(whole.classes) * (len(whole.classes) - 1)
+    rows = errors / whole.support.sum().item() * whole.count  # With weights, the rows that they stand for.
+    pairs = [
+        f"{whole.name(true)} is taken for {whole.name(predicted)} in {percent(count / whole.support[true])}"
+        for true, predicted, count in whole.confused[:3]
+        if count > errors / cells and against(count / errors, rows, 1 / cells) > bar(cells)
+    ]
+    if pairs:
+        headline = f"{'These pairs are' if pairs[1:] else 'This pair is'} confused most."
+        yield Finding("confused", headline, f"Class {listing([f'{pairs[0]} of its rows', *pairs[1:]])}.")
+
+
+def _calibration(whole: Classifier) -> Findings:
+    if whole.scores is None or whole.scores._kind == "rank" or whole.weighted or whole.multilabel:
+        return
+    positives, rows, mean = np.transpose(curves.calibration_bins(whole))
+    share = positives / rows
+    strength = against(share, rows, mean.clip(1e-6, 1 - 1e-6)) * (np.abs(share - mean) > 0.05)
+    if strength[worst := strength.argmax()] > bar(len(rows)):
+        outcome = "predicted rightly" if whole.threshold is None else f"of class {whole.name(1)}"
+        detail = f"Of the rows given about {percent(mean[worst])}, {percent(share[worst])} are {outcome}."
+        yield Finding("calibration", "The probabilities cannot be taken at face value.", detail)
+
+
+def _few_rows(whole: Classifier) -> Findings:
+    doubt = f"Under {FEW}, chance alone moves a figure a long way."
+    if whole.count < FEW:
+        yield Finding(
+            "few_rows", "Every figure rests on too few rows.", f"The count is {whole.count}. {doubt}"
+        )
+    if whole.count < FEW or whole.weighted:  # A sum of weights does not tell how many rows it came from.
+        return
+    thin = sorted((at for at in whole.classes if 0 < whole.support[at] < FEW), key=whole.support.item)
+    if thin:
+        sizes = listing([f"{whole.name(at)} has {whole.support[at]}" for at in thin[:3]])
+        subject = f"{len(thin):,} classes" if thin[1:] else f"class {whole.name(thin[0])}"
+        yield Finding(
+            "few_rows", f"The recall of {subject} rests on too few rows.", f"Class {sizes}. {doubt}"
+        )
+    if whole.target is not None and whole.target not in thin and 0 < whole.predicted[whole.target] < FEW:
+        called = f"Class {whole.name(whole.target)} is predicted for {plural(whole.predicted[whole.target], 'row')}."
+        yield Finding("few_rows", "Precision rests on too few rows.", f"{called} {doubt}")
+
+
+def _binning(view: View) -> Findings:
+    for name in filter(view.whole.is_ranking, view.values):
+        _, low, high = view.whole.ranking(parse(name))
+        if high - low > 0.01:
+            detail = f"Its exact value is from {wording.span((low, high))}. Raise max_bins, or clip outliers."
+            yield Finding("binning", f"Binning leaves {wording.metric(name)} uncertain.", detail)

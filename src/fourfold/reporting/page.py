@@ -1,0 +1,165 @@
+"""The report as HTML, with no script and nothing to fetch."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from importlib.resources import files
+
+from fourfold.reporting import content, curves, svg, wording
+from fourfold.reporting.classifier import Classifier, Estimate
+from fourfold.reporting.content import Table
+from fourfold.reporting.findings import Finding
+from fourfold.reporting.view import FEW_CELLS, View
+
+_MOST_TILES, _SMALL_MATRIX, _MOST_CLASSES = 6, 5, 12
+_OUTCOMES = {"TP": "true positives", "FP": "false positives", "FN": "false negatives", "TN": "true negatives"}
+
+
+def document(body: str, refresh: int) -> str:
+    """A whole page. Should some text ever escape its escaping, the policy still lets nothing run or load."""
+    reload = f'<meta http-equiv="refresh" content="{refresh:d}">' if refresh else ""
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">"
+        f'{reload}<title>Classifier report</title><link rel="icon" href="data:,">'
+        "<style>:root { color-scheme: light dark } body { margin: 0 } body > div { min-height: 100vh; box-sizing: border-box }</style>"
+        f"</head><body>{body}</body></html>\n"
+    )
+
+
+def fragment(view: View, findings: list[Finding], status: str = "") -> str:
+    """Its styles reach nothing outside it, so it can stand in a notebook."""
+    whole = view.whole
+    parts = [
+        f"<header><h1>Classifier report</h1><p>{escape(' · '.join(content.facts(view)))}</p></header>",
+        status,
+        f'<p class="gist">{escape(content.gist(view))}</p>',
+    ]
+    if whole.count:
+        parts += [*_body(view, findings), f"<footer>{content.caveat(view)} Made with fourfold.</footer>"]
+    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    return "\n".join(['<div class="fourfold">', f"<style>{style}</style>", *parts, "</div>"])
+
+
+def status(counters: Mapping[str, object], alerts: Sequence[str] | None) -> str:
+    """A live source's own state."""
+
+    def safe(value: object) -> str:
+        return escape(wording.printable(f"{value:,}" if type(value) is int else str(value)))
+
+    firing = "".join(f'<li class="alert"><b>{safe(alert)}</b></li>' for alert in alerts or ())
+    firing = firing or '<li class="calm"><b>No alert is firing.</b></li>'
+    figures = "".join(
+        f"<div><dt>{safe(name)}</dt><dd>{safe(value)}</dd></div>" for name, value in counters.items()
+    )
+    return _row(
+        "" if alerts is None else _section("Alerts", "", f'<ul class="points">{firing}</ul>'),
+        _section("Stream", "", f'<dl class="counters">{figures}</dl>') if figures else "",
+    )
+
+
+def _body(view: View, findings: list[Finding]) -> list[str]:
+    whole, metrics = view.whole, list(content.metrics(view).items())
+    points = "".join(
+        f"<li><b>{escape(found.headline)}</b> <span>{escape(found.detail)}</span></li>" for found in findings
+    )
+    points = points or '<li class="calm"><b>Nothing stands out.</b></li>'
+    found, matrix = _section("What stands out", "", f'<ul class="points">{points}</ul>'), _matrix(whole)
+    small = len(whole.labels) <= _SMALL_MATRIX
+    return [
+        _tiles(whole, metrics[:_MOST_TILES]),
+        _row(found, matrix) if small else _row(found) + _row(matrix, _table(content.confused(whole))),
+        "" if view.slices is None else _row(_table(content.slices(view.slices))),
+        "" if view.trend is None else _row(svg.draw(view.trend.chart(FEW_CELLS // 10))),
+        _row(_table(content.classes(whole))),
+        _row(*map(svg.draw, curves.charts(whole))),
+        _tiles(whole, metrics[_MOST_TILES:], "more"),
+    ]
+
+
+def _tiles(whole: Classifier, metrics: list[tuple[str, Estimate]], style: str = "") -> str:
+    tiles = "".join(
+        f"<div><dt>{wording.capital(wording.metric(name))}</dt><dd><b>{wording.number(value)}</b>"
+        f"<small>{wording.span(interval) or '&nbsp;'}</small><p>{content.meaning(name, whole)}</p></dd></div>"
+        for name, (value, interval) in metrics
+    )
+    return tiles and f'<dl class="tiles {style}">{tiles}</dl>'
+
+
+def _row(*cards: str) -> str:
+    return f'<div class="row">{"".join(cards)}</div>' if any(cards) else ""
+
+
+def _section(title: str, note: str, body: str) -> str:
+    return f'<section><h2>{title}</h2><p class="note">{escape(note)}</p>{body}</section>'
+
+
+def _table(table: Table) -> str:
+    if not table.rows:
+        return ""
+    styles = []
+    for title, cells in zip(table.header, zip(*table.rows, strict=True), strict=True):
+        ranged = any(isinstance(cell, Estimate) and cell.interval for cell in cells)
+        styles.append("ranged" if ranged else "words" if title == "Predicted" else "")
+    head = "".join(
+        f'<th class="{style}">{title}</th>' for title, style in zip(table.header, styles, strict=True)
+    )
+    body = "".join(
+        f'<tr class="{"marked" * (at in table.marked)}"><th scope="row">{_cell(row[0])}</th>'
+        + "".join(
+            f'<td class="{style}">{_cell(cell)}</td>' for cell, style in zip(row[1:], styles[1:], strict=True)
+        )
+        + "</tr>"
+        for at, row in enumerate(table.rows)
+    )
+    html = f'<div class="scroll"><table class="list"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    return _section(table.title, table.note, html)
+
+
+def _cell(cell: str | Estimate) -> str:
+    if isinstance(cell, str):
+        return escape(cell)
+    if cell.interval is None:
+        return wording.number(cell.value)
+    low, high = cell.interval
+    bar = f'<i style="left:{low:.1%};width:{high - low:.1%}"></i><b style="left:{cell.value:.1%}"></b>'
+    drawn = f'<span class="range">{bar}</span>' if low >= 0 and high <= 1 else " "
+    return f"{wording.number(cell.value)}{drawn} <small>{wording.number(low)}–{wording.number(high)}</small>"
+
+
+def _matrix(whole: Classifier) -> str:
+    if whole.matrix is None or not whole.classes:
+        return ""
+    shown = whole.excerpt(_MOST_CLASSES)
+    names = [escape(whole.name(position)) for position in shown]
+    upright = len(shown) > 2 and max(map(len, names)) * len(shown) > 40
+    head = "".join(f'<th class="label{" long" * upright}"><span>{name}</span></th>' for name in names)
+    side = f'<th class="truth" rowspan="{len(shown)}"><span>True</span></th>'
+    body = "".join(
+        f'<tr>{side * (true == shown[0])}<th class="label" scope="row">{name}</th>'
+        f"{''.join(_matrix_cell(whole, true, predicted) for predicted in shown)}</tr>"
+        for true, name in zip(shown, names, strict=True)
+    )
+    note = "Blue is right and orange is wrong; deeper means more of the true class."
+    if len(shown) < len(whole.labels):
+        note = f"The {len(shown)} most confused of {len(whole.labels):,} classes. {note}"
+    return _section(
+        "Confusion matrix",
+        note,
+        f'<div class="scroll"><table class="matrix {"two" if whole.binary else "many" * (len(shown) > _SMALL_MATRIX)}"><thead>'
+        f'<tr><th colspan="2" rowspan="2"></th><th colspan="{len(shown)}">Predicted</th></tr><tr>{head}</tr>'
+        f"</thead><tbody>{body}</tbody></table></div>",
+    )
+
+
+def _matrix_cell(whole: Classifier, true: int, predicted: int) -> str:
+    assert whole.matrix is not None
+    count = whole.matrix.item(true, predicted)
+    share, text = count / whole.support.item(true) if count else 0, wording.amount(count)
+    of_class = f"{wording.percent(share)} of {escape(whole.name(true))}" if whole.support[true] else ""
+    if whole.binary:
+        name = whole.cell_name(true, predicted)
+        text = f"<small>{name}: {_OUTCOMES[name]}</small><b>{text}</b><small>{of_class}</small>"
+    style = "right" * (true == predicted) + " zero" * (not count and not whole.binary)
+    # The root makes the small shares, which most errors are, visible.
+    return f'<td class="{style}" style="--by:{0.5 * share**0.5:.0%}" title="{of_class}">{text}</td>'

@@ -1,0 +1,89 @@
+"""A `Windowed` as a few periods of a round length, and how their times are spelled."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fourfold.accumulators.base import Leaf
+from fourfold.accumulators.windowed import Windowed
+from fourfold.inputs.times import SECOND, as_datetime, spell_span
+from fourfold.reporting import wording
+from fourfold.reporting.breakdown import Breakdown
+from fourfold.reporting.chart import Axis, Chart, Line
+from fourfold.reporting.classifier import Classifier
+
+_MINUTE, _HOUR, _DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+_ROUND = [n * unit for unit in (SECOND, _MINUTE) for n in (1, 2, 5, 10, 15, 30)]
+_ROUND += [n * _HOUR for n in (1, 2, 3, 6, 12)]
+_ROUND_STEPS = [n * 10**power for power in range(20) for n in (1, 2, 5)]
+
+
+class Periods(Breakdown):
+    """The keys are the starts, in microseconds or steps, of the periods that have rows."""
+
+    def __init__(self, whole: Classifier, windowed: Windowed[Any], names: Sequence[str], most: float) -> None:
+        """Neighbouring buckets are merged until there are about `most` periods, or fewer."""
+        self.steps, every = windowed._steps, windowed._every
+        buckets = sorted(windowed._parts)
+        least = every * math.ceil((buckets[-1] - buckets[0] + 1) / most) if buckets else 0
+        self.length = every if least <= every else self._round(least, every)
+        members: dict[int, list[Leaf]] = defaultdict(list)
+        for bucket in buckets:
+            members[bucket * every // self.length * self.length].append(windowed._parts[bucket]._overall())
+        merged = {
+            start: leaves[0] if len(leaves) == 1 else leaves[0]._merged(leaves, whole.leaf._traits)
+            for start, leaves in members.items()
+        }
+        super().__init__(whole, merged, names)
+        self._drawn = names or (("recall", "precision") if whole.binary else self.tested)
+
+    def _round(self, least: int, unit: int) -> int:
+        """A round multiple of `unit` that is `least` or a little more, and else `least` itself."""
+        spans = _ROUND_STEPS if self.steps else [*_ROUND, -(-least // _DAY) * _DAY]
+        return next((span for span in spans if least <= span <= 3 * least and not span % unit), least)
+
+    @property
+    def span(self) -> str:
+        return wording.plural(self.length, "step") if self.steps else spell_span(self.length)
+
+    def spell(self, tick: int) -> str:
+        """A time as closely as the periods tell it."""
+        if self.steps:
+            return f"step {tick:,}"
+        moment = as_datetime(tick).replace(tzinfo=None)
+        if not self.length % _DAY:
+            return moment.date().isoformat()
+        return f"{moment.isoformat(' ', 'auto' if self.length % _MINUTE else 'minutes')} UTC"
+
+    def chart(self, most_cells: float) -> Chart:
+        starts = np.array(self.keys, np.float64) / (1 if self.steps else SECOND)
+        # A point of NaN after each period that idle ones follow breaks the line there.
+        idle = [at for at in range(1, len(starts)) if self.keys[at] - self.keys[at - 1] > self.length]
+        x = np.insert(starts, idle, starts[np.array(idle, int) - 1])
+        lines = []
+        for name in self._drawn:
+            estimates = [self.estimate(name, at, most_cells) for at in range(len(starts))]
+            rows = [(value, *(interval or (math.nan, math.nan))) for value, interval in estimates]
+            y, low, high = np.insert(np.reshape(rows, (-1, 3)), idle, math.nan, 0).T
+            dots = bool(len(y) <= 100 or np.isnan(y).any())
+            lines.append(Line(wording.metric(name), x, y, (low, high), dots))
+        shown = np.concatenate([np.ravel([line.y, *(line.band or ())]) for line in lines])
+        note = f"Each point starts a period of {self.span}."
+        note += " Bands are 95% intervals." * any(np.isfinite(line.band or ()).any() for line in lines)
+        return Chart("Over time", note, self._axis(), Axis.over("", shown), lines)
+
+    def _axis(self) -> Axis:
+        first, last = (self.keys[0], max(self.keys[-1], self.keys[0] + self.length)) if self.keys else (0, 1)
+        gap = self._round(max((last - first) // 4 + 1, self.length), 1)
+        ticks = range(-(-first // gap) * gap, last + 1, gap) if self.keys else ()
+        if self.steps:
+            return Axis("Step", first, last, [(tick, f"{tick:,}") for tick in ticks])
+        form = "%b %d" if not gap % _DAY else "%H:%M:%S" if gap % _MINUTE else "%H:%M"
+        marks = [
+            (tick / SECOND, as_datetime(tick).strftime(form if tick % _DAY else "%b %d")) for tick in ticks
+        ]
+        name = f"Time (UTC), from {as_datetime(first).date()}" if self.keys else "Time (UTC)"
+        return Axis(name, first / SECOND, last / SECOND, marks, dates=True)
