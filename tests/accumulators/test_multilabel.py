@@ -160,12 +160,14 @@ def test_many_equal_weights_do_not_drift():
         np.testing.assert_allclose(array, decode(expected.to_bytes())[1].arrays[name], 1e-11)
 
 
-def test_scaling_equals_weighting():
+def test_a_decayed_window_equals_weighted_rows():
     y, p = indicators(np.random.default_rng(0), 100)
-    for factor in (0.25, 0):
-        ml = ff.MultiLabel(5).update(y, p)
-        ml._scale(factor)
-        assert ff.from_bytes(ml.to_bytes()) == ml.empty().update(y, p, sample_weight=np.full(100, factor))
+    age = np.tile([0, 1, 1070, 2000], 25)  # The last two weights are subnormal, and 0.
+    live = ff.Windowed(ff.MultiLabel(NAMES), every=1, keep=3000).update(as_sets(y), p, time=2000 - age)
+    decayed = ff.from_bytes(live.decayed(1).to_bytes())
+    for average in ("samples", "macro"):
+        expected = sk.f1_score(y, p, average=average, sample_weight=0.5**age, zero_division=0)
+        assert decayed.f1(average) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

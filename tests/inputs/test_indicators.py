@@ -77,7 +77,7 @@ def test_a_square_batch_takes_masks_and_weights_by_row():
 def test_what_is_masked_out_is_not_checked():
     right = ff.MultiLabel(LABELS).update([{"a"}], [{"a"}])
     assert right.empty().update([{"a"}, {"?"}, 7], [{"a"}, None, {3}], mask=[1, 0, 0]) == right
-    assert right.empty().update([[0, 1, 0], [9, 9, None]], [[0, 1, 0], [0.5, "x", 0]], mask=[1, 0]) == right
+    assert right.empty().update([[0, 1, 0], [9, 9, None]], [[0, 1, 0], [pd.NA, "x", 0]], mask=[1, 0]) == right
     by_cell = ff.MultiLabel(3, threshold=0).update([[1, 9, None]], [[0.5, "x", np.nan]], mask=[[1, 0, 0]])
     assert counts(by_cell) == [[1, 0, 0], [0, 0, 0], [0, 0, 0], [0, 0, 0]]
     assert by_cell.empty().update([[1, 0, 0]], [[1, 1, 1]], mask=[[1, 0, 0]]) == by_cell

@@ -10,7 +10,7 @@ from fourfold._errors import InputError
 from fourfold._types import Array, Label, Traits
 from fourfold.accumulators.base import Commit, Leaf
 from fourfold.accumulators.label_counts import LabelCounts
-from fourfold.accumulators.methods import PerClassMethods, average_setting
+from fourfold.accumulators.methods import PerClassMethods, per_class
 from fourfold.accumulators.reading import formula_of
 from fourfold.inputs import reduce
 from fourfold.inputs.batch import CHUNK_ROWS, Batch
@@ -20,27 +20,12 @@ from fourfold.inputs.rules import label_list, threshold_setting
 from fourfold.inputs.vocabulary import as_array, as_label
 from fourfold.kernels.threads import share_out
 from fourfold.metrics import intervals
-from fourfold.metrics.formulas import OVERALL, PER_CLASS, Counts, averaged, fill_setting
+from fourfold.metrics.formulas import OVERALL, PER_CLASS, Counts, averaged
 from fourfold.metrics.names import LABEL_SETS, Metric
 from fourfold.state.format import State, require
 
 _CHUNK_CELLS = 1 << 17  # A chunk is read several times over, so it should stay in the cache.
 _WHOLE_ROWS = ("subset_accuracy", "accuracy", "error_rate")
-
-
-def _two_class(name: str, meaning: str) -> Callable[..., Any]:
-    def method(
-        self: "MultiLabel",
-        average: str | None = "binary",
-        *,
-        labels: Iterable[Any] | None = None,
-        zero_division: float | None = None,
-    ) -> Any:
-        return self._per_class(Metric(name, average_setting(average)), labels, fill_setting(zero_division))
-
-    method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"{meaning} With an `average`, as in `f1`, each label is a problem of two classes."
-    return method
 
 
 class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
@@ -168,11 +153,12 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         """The share of all cells that are wrong."""
         return self.compute("hamming_loss", zero_division=zero_division)["hamming_loss"]
 
-    accuracy = _two_class("accuracy", "Subset accuracy, as in scikit-learn.")
-    error_rate = _two_class("error_rate", "The share of rows in which some label is wrong.")
-    balanced_accuracy = _two_class("balanced_accuracy", "The mean of each label's balanced accuracy.")
-    mcc = _two_class("mcc", "The mean of each label's Matthews correlation.")
-    kappa = _two_class("kappa", "The mean of each label's Cohen's kappa.")
+    # With an average, these take each label as a problem of two classes.
+    accuracy = per_class("accuracy", "Without an average, subset accuracy, as in scikit-learn.")
+    error_rate = per_class("error_rate", "Without an average, the share of rows with some label wrong.")
+    balanced_accuracy = per_class("balanced_accuracy", "Each label's balanced accuracy; by default the mean.")
+    mcc = per_class("mcc", "Each label's Matthews correlation; by default the mean.")
+    kappa = per_class("kappa", "Each label's Cohen's kappa; by default the mean.")
 
     def _default_names(self) -> tuple[str, ...]:
         return ("accuracy", "hamming_loss", "precision_macro", "recall_macro", "f1_macro")

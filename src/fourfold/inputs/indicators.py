@@ -145,7 +145,7 @@ def flags(rows: Rows, argument: str, column: Column, remedy: str) -> Array:
     """A sifted column of zeros and ones, as C-contiguous booleans."""
     values = column.values
     if column.names is not None:
-        values = np.array([name if name in (0, 1) else 2 for name in column.names], np.int8)[values]
+        values = np.array([{0: 0, 1: 1}.get(name, 2) for name in column.names], np.int8)[values]
     elif values.dtype.kind not in "biuf":
         values = np.full(values.shape, 2)
     ones = values.view(np.uint8) != 0 if values.dtype == bool else values == 1

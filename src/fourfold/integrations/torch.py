@@ -30,7 +30,7 @@ def all_merge(acc: A, group: Any = None) -> A:
         return merge([acc])
     if dist.get_rank(group) < 0:
         raise InputError(f"rank {dist.get_rank()} is not in the group. Call all_merge on its members only")
-    # gloo fills its outputs on another thread, which may not write to the tensors of inference mode.
+    # Lightning, too, keeps gloo out of inference mode, whose tensors its threads cannot always write to.
     with torch.inference_mode(False):
         # Every rank merges the same states in the same order, so all get one result, or one error.
         total: A = merge(map(from_bytes, _each_state(acc, group)))

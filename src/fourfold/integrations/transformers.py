@@ -26,6 +26,8 @@ class ComputeMetrics:
     {'accuracy': 0.5}
     """
 
+    _running: Accumulator
+
     def __init__(
         self,
         template: Accumulator,
@@ -40,7 +42,7 @@ class ComputeMetrics:
     def __call__(self, prediction: Any, compute_result: bool = True) -> dict[str, float]:
         """Count the rows given. With `compute_result`, return the metrics and start afresh."""
         # The Trainer has already gathered the ranks' rows, so nothing is merged here.
-        running: Accumulator = self._running
+        running = self._running
         self.reset()  # An error ends the evaluation, whose rows must not leak into the next.
         outputs, labels = prediction.predictions, prediction.label_ids
         # eval_do_concat_batches=False gives lists of batches.
@@ -54,7 +56,7 @@ class ComputeMetrics:
 
     def reset(self) -> None:
         """Forget the batches of an evaluation that was interrupted."""
-        self._running: Accumulator = self.accumulator.empty()
+        self._running = self.accumulator.empty()
 
     def _count(self, running: Accumulator, outputs: Any, labels: Any) -> None:
         if not hasattr(labels, "ndim"):
