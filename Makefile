@@ -25,7 +25,7 @@ lint: .venv/has-lint
 check-wheel: .venv/has-lint
 	.ci/check-wheel $(BIN)/python
 
-install-demo := -e ".[cli]"
+install-demo := -e ".[monitor]"
 install-test := -e ".[monitor,plot]" --group test
 install-lint := $(install-test) --group lint
 install-bench := $(install-test) --group bench

@@ -1,0 +1,93 @@
+"""`fourfold demo`: shards, merging, an alert and a report, on a simulated day of payments."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import fourfold as ff
+from fourfold._types import Array
+from fourfold.cli.options import plain_errors
+from fourfold.cli.output import check_target
+
+MIDNIGHT = 1_736_899_200  # 2025-01-15 in UTC.
+COUNTRIES = {"US": 0.3, "DE": 0.2, "BR": 0.2, "FR": 0.15, "JP": 0.15}
+SHARDS, ROWS, WORKERS = 4, 100_000, 2
+RULE = "recall < 0.7 over 1h"
+
+
+def simulate(shard: int) -> dict[str, Array]:
+    """One server's payments. 2% are fraud, and from 16:00 the model is worse at seeing it in Brazil."""
+    rng = np.random.default_rng(shard)
+    hour = rng.uniform(0, 24, ROWS)
+    country = rng.choice(list(COUNTRIES), ROWS, p=list(COUNTRIES.values()))
+    fraud = rng.random(ROWS) < 0.02
+    signal = rng.normal(size=ROWS) + fraud * np.where((country == "BR") & (hour >= 16), 2.0, 3.6)
+    return {
+        "time": MIDNIGHT + 3600 * hour,
+        "country": country,
+        "label": np.where(fraud, "fraud", "legit"),
+        "score": 1 / (1 + np.exp(9.7 - 3.6 * signal)),
+    }
+
+
+def count_shard(shard: int) -> Any:
+    day = simulate(shard)
+    counts = ff.Windowed(ff.Sliced(ff.Scores(positive="fraud")), every="1h", keep="24h")
+    return counts.update(day["label"], day["score"], by=day["country"], time=day["time"])
+
+
+def watch() -> list[dict[str, Any]]:
+    """Replay the day hour by hour through a monitor, and return its alerts."""
+    from fourfold.monitor import Monitor
+
+    shards = [simulate(shard) for shard in range(SHARDS)]
+    day = {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
+    alerts: list[dict[str, Any]] = []
+    with Monitor(
+        ff.Confusion(positive="fraud", threshold=0.5),
+        y_true="label",
+        y_pred="score",
+        time="time",
+        by="country",
+        every="1h",
+        alerts=[RULE],
+        on_alert=alerts.append,
+    ) as monitor:
+        for hour in range(24):
+            now = (day["time"] - MIDNIGHT) // 3600 == hour
+            rows = zip(*(column[now].tolist() for column in day.values()), strict=True)
+            monitor.update(dict(zip(day, row, strict=True)) for row in rows)
+    return alerts
+
+
+@plain_errors()
+def demo(
+    html: Annotated[
+        str, typer.Option("--html", metavar="FILE", help="Where to write the report.")
+    ] = "fourfold-demo.html",
+) -> None:
+    """See fourfold at work on a simulated fraud stream."""
+    import logging
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    check_target(html, [])
+    print(f"A simulated day of {SHARDS * ROWS:,} payments, scored by a simulated fraud model.")
+    print("The first run also compiles the kernels.\n", flush=True)
+
+    logging.getLogger("fourfold.monitor").addHandler(logging.NullHandler())  # Alerts are put in words below.
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:
+        parts = pool.map(count_shard, range(SHARDS))
+        alerts = watch()
+        report = ff.report(ff.merge(parts))
+
+    print(f"{WORKERS} worker processes counted {SHARDS} shards. Merged, they give:\n\n{report}\n")
+    print(f'A monitor watched the same stream for "{RULE}", overall and in each country:')
+    for alert in alerts:
+        where = alert["slice"]["country"] if alert["slice"] else "overall"
+        print(
+            f"  {alert['time'][11:16]} UTC  alert {alert['state']} for {where}: recall {alert['value']:.2f}"
+        )
+    report.save(html)
+    print(f"\nThe full report, with curves and trends, is in {html}")
