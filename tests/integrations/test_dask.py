@@ -97,6 +97,12 @@ def test_the_command_says_when_no_scheduler_answers(tmp_path):
     assert (result.returncode, "no Dask scheduler answers" in line) == (2, True)
 
 
+def test_the_command_refuses_a_malformed_address(tmp_path):
+    options = "--true", "label", "--pred", "pred", "--scheduler", "tpc://127.0.0.1"
+    result = run_process("eval", save(DATA, tmp_path / "a.csv"), *options)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1)
+
+
 def test_killing_a_worker_mid_run_leaves_the_count_exact(client, tmp_path):
     def load(at):
         """The first worker to reach its fourth partition dies, and takes the counts that it holds along."""

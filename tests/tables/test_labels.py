@@ -18,8 +18,8 @@ def cells(result):
 
 
 def test_integers_in_any_plain_spelling_meet(write):
-    result = evaluate(write("label,pred\nTRUE,1\n1.0,true\nFalse,0.0\n-7,0\n"))
-    assert cells(result) == {(1, 1): 2, (0, 0): 1, (-7, 0): 1}
+    result = evaluate(write("label,pred\nTRUE,1\n1.0,true\nFalse,0.0\n-7,0\n1.20e+01,0E+00\n"))
+    assert cells(result) == {(1, 1): 2, (0, 0): 1, (-7, 0): 1, (12, 0): 1}
 
 
 def test_strings_stay_as_written(write):
@@ -27,7 +27,7 @@ def test_strings_stay_as_written(write):
     assert cells(result) == {("01", "01"): 1, ("1.10", "1.10"): 1, ("NA", "NA"): 1, ("EU", "1.1"): 1}
 
 
-@pytest.mark.parametrize("odd", ["01", "x", "9223372036854775808"])
+@pytest.mark.parametrize("odd", ["01", "x", "1e3", "9223372036854775808"])
 def test_one_late_string_makes_every_label_a_string(write, odd):
     result = evaluate(write(f"label,pred\n1.0,1\n{ONES}NA,1\n{ONES}1,{odd}\n"))
     assert cells(result) == {("1.0", "1"): 1, ("1", "1"): 200, ("NA", "1"): 1, ("1", odd): 1}
@@ -103,6 +103,8 @@ def test_only_an_empty_cell_is_missing(write):
         ("yes,yes\nyes,yes.", ff.Confusion(), "line 3: label 'yes.' differs only in case or form"),
         ("+1,1\n-1,-1", ff.Confusion(), "line 2: label '1' differs only in case or form from '\\+1'"),
         (ONES + "NA,1\n" + ONES, ff.Confusion(missing="skip"), "line 102: 'NA' stands among integer"),
+        ("-,-\n" + ONES, ff.Confusion(), "line 2: '-' stands among integer"),
+        (ONES + "1,#DIV/0!", ff.Confusion(), "line 102: '#DIV/0!' stands among integer"),
         (ONES + "null,0.5", ff.Confusion(threshold=0.5), "line 102: 'null' stands among integer"),
         (ONES + "yes,0.5", ff.Confusion(threshold=0.5), "line 102, column 'label': 'yes'.*positive="),
         ("ok,ok\nfraud,ok", ff.Confusion(positive="Fraud"), "line 2 on, are 'fraud', 'ok'"),
@@ -111,7 +113,7 @@ def test_only_an_empty_cell_is_missing(write):
         (ONES + "1,0.7", ff.Confusion(), "line 102: .*0.7 is a fraction.*threshold="),
         (ONES + "1,2", ff.Confusion(2), "line 102: column 'pred' has 2, which is not among"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_ambiguity_is_named_with_its_file_and_line(write, rows, template, message):
     with pytest.raises(ff.InputError, match=rf"a\.csv, {message}"):

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from fourfold import __version__
+from fourfold.cli.demo import demo
 from fourfold.cli.evaluate import evaluate
+from fourfold.cli.monitor import monitor
 from fourfold.cli.states import merge, report
 
 # Plain help and errors: rich would read the user's text as markup, and slow every start.
@@ -15,6 +17,8 @@ app = typer.Typer(
 app.command("eval")(evaluate)
 app.command()(merge)
 app.command()(report)
+app.command()(monitor)
+app.command()(demo)
 
 
 @app.callback(invoke_without_command=True)

@@ -20,12 +20,12 @@ from fourfold.cli.options import (
     SkipMissingOption,
     ThresholdOption,
     build_template,
+    option,
     plain_errors,
     warn,
 )
 from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render
 from fourfold.kernels.stand_ins import numpy_counting
-from fourfold.metrics.names import parse
 from fourfold.tables.spelling import as_integer
 
 if TYPE_CHECKING:
@@ -55,47 +55,41 @@ class _Requirement(NamedTuple):
         return f"requirement not met: {self.metric}{self.comparison}{self.bound:g}, but it is {found}"
 
 
-def _option(name: str, metavar: str, text: str, **more: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, **more)
-
-
 @plain_errors()
 def evaluate(
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Files, folders, globs, or - for a pipe.")
     ],
-    true: Annotated[str, _option("--true", "COL", "The column of true labels.")],
-    pred: Annotated[str | None, _option("--pred", "COL", "The column of predicted labels.")] = None,
+    true: Annotated[str, option("--true", "COL", "The column of true labels.")],
+    pred: Annotated[str | None, option("--pred", "COL", "The column of predicted labels.")] = None,
     score: Annotated[
-        list[str] | None, _option("--score", "COL", "A column of scores, or one for each class.")
+        list[str] | None, option("--score", "COL", "A column of scores, or one for each class.")
     ] = None,
     labels: LabelsOption = None,
     positive: PositiveOption = None,
     threshold: ThresholdOption = None,
     kind: KindOption = None,
     by: Annotated[
-        list[str] | None, _option("--by", "COL", "A column to slice by. Several are crossed.")
+        list[str] | None, option("--by", "COL", "A column to slice by. Several are crossed.")
     ] = None,
-    weight: Annotated[str | None, _option("--weight", "COL", "The column of row weights.")] = None,
+    weight: Annotated[str | None, option("--weight", "COL", "The column of row weights.")] = None,
     metrics: MetricOption = None,
     skip_missing: SkipMissingOption = False,
     workers: Annotated[
-        int, _option("--workers", "N", "Threads that share out files and row groups.", min=1)
+        int, option("--workers", "N", "Threads that share out files and row groups.", min=1)
     ] = 1,
-    scheduler: Annotated[str | None, _option("--scheduler", "ADDRESS", "Run on this Dask cluster.")] = None,
-    save: Annotated[str | None, _option("--save", "STATE", "Save the counts, for merge and report.")] = None,
+    scheduler: Annotated[str | None, option("--scheduler", "ADDRESS", "Run on this Dask cluster.")] = None,
+    save: Annotated[str | None, option("--save", "STATE", "Save the counts, for merge and report.")] = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
     require: Annotated[
-        list[str] | None, _option("--require", "RULE", 'Exit with 1 unless, say, "recall>=0.9". Repeatable.')
+        list[str] | None, option("--require", "RULE", 'Exit with 1 unless, say, "recall>=0.9". Repeatable.')
     ] = None,
 ) -> None:
     """Compute metrics from CSV, TSV, JSON Lines, Parquet or Arrow files."""
     if (pred is None) == (not score):
         raise InputError("give either --pred COL, for predicted labels, or --score COL, for scores")
     requirements = [_Requirement.read(text) for text in require or ()]
-    for name in [*(metrics or ()), *(requirement.metric for requirement in requirements)]:
-        parse(name)
     check_target(save, [*files, html])
     check_target(html, files)
     build = partial(
@@ -107,6 +101,8 @@ def evaluate(
         skip_missing=skip_missing,
     )
     templates = [Sliced(leaf) if by else leaf for leaf in _templates(build, labels, positive, score or [])]
+    # A metric that cannot be had should fail now, not after the run.
+    templates[0].compute(*metrics or (), *(requirement.metric for requirement in requirements))
 
     with _LightImports() if scheduler is None else nullcontext():
         with needs_extra("cli"):
@@ -154,9 +150,11 @@ def _count_here(files: list[str], job: "Job", workers: int) -> Any:
 def _count_there(files: list[str], job: "Job", address: str) -> Any:
     with needs_extra("dask"):
         from distributed import Client
+        from distributed.comm import get_address_host_port
 
         from fourfold.integrations.dask import _evaluate
     try:
+        get_address_host_port(address)  # A client that is given a malformed one leaves a traceback.
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fourfold import Confusion, InputError, MergeError, StateError
+from fourfold import Confusion, InputError, MergeError, Scores, StateError
 from fourfold.tables.spelling import as_integer
 
 
@@ -18,17 +18,19 @@ class Kind(StrEnum):
     rank = "rank"
 
 
+def option(name: str, metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, **more)
+
+
 LabelsOption = Annotated[
-    str | None, typer.Option("--labels", metavar="A,B,...", help="The classes, in order. Others are errors.")
+    str | None, option("--labels", "A,B,...", "The classes, in order. Others are errors.")
 ]
 PositiveOption = Annotated[
-    str | None, typer.Option("--positive", metavar="LABEL", help="The positive class. For 0 and 1 it is 1.")
+    str | None, option("--positive", "LABEL", "The positive class. For 0 and 1 it is 1.")
 ]
-ThresholdOption = Annotated[
-    float | None, typer.Option("--threshold", metavar="T", help="A score of T or more is positive.")
-]
+ThresholdOption = Annotated[float | None, option("--threshold", "T", "A score of T or more is positive.")]
 KindOption = Annotated[
-    Kind | None, typer.Option("--kind", help="What the scores are; probabilities unless told otherwise.")
+    Kind | None, option("--kind", "KIND", "What the scores are: probability (the default), logit or rank.")
 ]
 SkipMissingOption = Annotated[
     bool, typer.Option("--skip-missing", help="Leave out rows with an empty cell, and say how many.")
@@ -44,6 +46,9 @@ _FLAGS = {
     "positive=": "--positive",
     "labels=": "--labels",
     "--labels, or set ignore=": "--labels",
+    "keys, or raise max_slices": "keys",
+    "Count with Scores": "Give --score instead of --pred",
+    "create the accumulator with": "set",
 }
 
 
@@ -73,10 +78,8 @@ def build_template(
         "missing": "skip" if skip_missing else "raise",
     }
     if scores:
-        from fourfold import Scores
-
         thresholds = None if threshold is None else (threshold,)
-        return Scores(kind=str(kind or Kind.probability), thresholds=thresholds, **settings)
+        return Scores(kind=(kind or Kind.probability).value, thresholds=thresholds, **settings)
     if kind is not None:
         raise InputError("--kind describes scores, so it needs --score")
     return Confusion(threshold=threshold, **settings)

@@ -7,22 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
-from fourfold import InputError
+from fourfold import InputError, report
+from fourfold.cli.options import option
 
 MetricOption = Annotated[
     list[str] | None,
-    typer.Option("--metric", metavar="NAME", help="A metric to show, such as f1_macro. Repeatable."),
+    option("--metric", "NAME", "A metric to show, such as f1_macro. Repeatable."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print strict JSON instead of text.")]
-HtmlOption = Annotated[
-    str | None, typer.Option("--html", metavar="FILE", help="Also write the report as one web page.")
-]
+HtmlOption = Annotated[str | None, option("--html", "FILE", "Also write the report as one web page.")]
 
 
 def render(state: Any, metrics: list[str] | None, as_json: bool, html: str | None) -> str:
     """The report to print. The page, if one is asked for, is written too."""
-    from fourfold.reporting import report
-
     result = report(state, *metrics or ())
     text = json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result)
     if html is not None:

@@ -112,7 +112,8 @@ class Subtotal:
                 if not job.needs_integers:
                     raise _Reconsider(job.with_text(True, frozenset())) from None
                 remedy = "name the positive class with positive= or list the classes with labels="
-                raise BadCell(error.row, f"{error.cause}; for other labels, {remedy}") from None
+                why = "unlike the declared labels" if self.labels.declared else f"so {remedy}"
+                raise BadCell(error.row, f"{error.cause}, {why}") from None
 
 
 def count(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fourfold._errors import InputError
 from fourfold.tables.batches import Locate, fold, listing
-from fourfold.tables.spelling import MISSING_WORDS, as_integer, is_fraction
+from fourfold.tables.spelling import as_integer, is_fraction, is_placeholder
 from fourfold.tables.values import BadCell, distinct, first_row, is_number
 
 _MANY_LABELS = 10_000
@@ -56,7 +56,7 @@ class LabelReader:
         if self.text:
             labels = [self.spellings.get(text, text) if text else None for text in texts]
         else:
-            labels = _integers(texts, codes, frozenset() if self.declared else MISSING_WORDS)
+            labels = _integers(texts, codes, spare_placeholders=not self.declared)
             self.doubtful |= any(isinstance(label, str) for label in labels)
         if not self.declared:
             self._remember(labels, codes, role, locate)
@@ -162,13 +162,13 @@ def _distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
 
 
 def _integers(
-    texts: list[str | None], codes: NDArray[np.intp], spared: frozenset[str] = frozenset()
+    texts: list[str | None], codes: NDArray[np.intp], spare_placeholders: bool = False
 ) -> list[Any]:
     values: list[Any] = [text and as_integer(text) for text in texts]
     wrong = [code for code, text in enumerate(texts) if text and values[code] is None]
     for code in wrong:
         values[code] = texts[code]
-    if wrong := [code for code in wrong if values[code].lower() not in spared]:
+    if wrong := [code for code in wrong if not (spare_placeholders and is_placeholder(values[code]))]:
         row = int(np.isin(codes, wrong).argmax())
         raise NotInteger(row, f"{values[codes[row]][:60]!r} is not an integer")
     return values
