@@ -126,6 +126,7 @@ def test_an_empty_batch_is_a_no_op():
         ([{"a"}, {"z"}], [{"a"}, {"a"}], {}, "y_true has 'z' at row 1.*labels="),
         ([{"a"}], [{1}], {}, "y_pred has 1 at row 0"),
         ([{"a"}, ["a"]], [{"a"}, {"a"}], {}, r"y_true has \['a'\] at row 1. Make it a set"),
+        ([{"a"}, {"a"}], [{}, {"a"}], {}, r"y_pred has {} at row 0.*set\(\)"),
         ([["a"], ["a", "b"]], [["a"], ["b"]], {}, "make the row a set"),
         ([["a", "b", "c"]], [{"a"}], {}, "y_true has 'a' at row 0, column 0.*make the row a set"),
         ([[0, 2]], [[0, 1]], {}, "2 columns, but there are 3 labels.*make the row a set"),

@@ -26,7 +26,7 @@ def indicator_rules(labels: Any, ignore: Any, missing: str) -> LabelRules:
 
 def as_event(data: Any, argument: str) -> Any:
     """One label set or one row of cells, as a batch of one."""
-    return [data] if isinstance(data, set | frozenset) or _is_null(data) else as_row(data, argument)
+    return [data] if isinstance(data, set | frozenset | dict) or _is_null(data) else as_row(data, argument)
 
 
 def read_indicators(

@@ -46,7 +46,8 @@ def find_sets(data: Any) -> list[Any] | None:
     if not (objects or isinstance(data, list | tuple)):
         return None
     first: Any = next((row for row in data if not _is_null(row)), frozenset())
-    return list(data) if isinstance(first, set | frozenset) else None
+    # A dict is a row meant as a set, most often {}, and is refused as one.
+    return list(data) if isinstance(first, set | frozenset | dict) else None
 
 
 def from_sets(sets: list[Any], argument: str, rules: LabelRules, live: "Array | None") -> Column:
@@ -58,7 +59,7 @@ def from_sets(sets: list[Any], argument: str, rules: LabelRules, live: "Array | 
         if not isinstance(labels, set | frozenset):
             if not _is_null(labels) and (live is None or live[row]):
                 raise InputError(
-                    f"{argument} has {show(labels)} at row {row}. Make it a set, like the others"
+                    f"{argument} has {show(labels)} at row {row}. Make it a set; the empty one is set()"
                 )
             sets[row], absent[row] = (), True
     members = list(chain.from_iterable(sets))
