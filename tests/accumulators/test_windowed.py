@@ -217,6 +217,7 @@ def test_steps():
     [
         (T0 * 1000, "milliseconds"),
         (int(T0) * 10**9, "milliseconds"),
+        ("1701011312345", "milliseconds"),
         (math.inf, "not a time"),
         ("noon", "not a time"),
     ],

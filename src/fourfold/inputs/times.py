@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
 from numbers import Real
@@ -66,10 +67,7 @@ def read_time(value: Any, steps: bool = False) -> int:
             )
         return step
     if isinstance(value, str):
-        try:
-            value = datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
-        except ValueError:
-            value = None
+        value = _from_text(value.strip().upper())
     elif isinstance(value, np.datetime64):
         value = value.astype("M8[us]").item() if np.datetime64("0001") <= value.astype("M8[Y]") else None
         value = datetime.max if isinstance(value, int) else value
@@ -89,6 +87,14 @@ def read_time(value: Any, steps: bool = False) -> int:
     raise ValueError(
         ", which is not a time. Use a datetime, epoch seconds, or text like 2025-01-31T12:00:00Z"
     )
+
+
+def _from_text(text: str) -> float | datetime | None:
+    # Numbers first: thirteen digits of milliseconds can also be read as a date and a time.
+    for read in (float, datetime.fromisoformat):
+        with suppress(ValueError):
+            return read(text.removesuffix(" UTC"))
+    return None
 
 
 def time_column(data: Any) -> Column:
@@ -115,7 +121,7 @@ def read_times(rows: Rows, steps: bool, missing: str) -> Array:
             )
         rows.keep(~gaps)
     values, names = rows.truth.values, rows.truth.names
-    if names is None and len(values) and (ticks := _all_at_once(values, steps)) is not None:
+    if names is None and len(values) and (ticks := all_at_once(values, steps)) is not None:
         return ticks
     distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
     ticks = np.empty(len(distinct), np.int64)
@@ -128,7 +134,7 @@ def read_times(rows: Rows, steps: bool, missing: str) -> Array:
     return np.asarray(ticks[codes])
 
 
-def _all_at_once(values: Array, steps: bool) -> "Array | None":
+def all_at_once(values: Array, steps: bool) -> "Array | None":
     """`read_time` for an array of numbers or datetime64; None if any of them needs a closer look."""
     kind = values.dtype.kind
     if kind not in "iufM":

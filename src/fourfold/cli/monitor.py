@@ -1,0 +1,126 @@
+"""`fourfold monitor`: feed a monitor from a file or a pipe."""
+
+import json
+import os
+import signal
+import stat
+import sys
+import time
+from contextlib import closing
+from typing import Annotated, Any
+
+import typer
+
+from fourfold import InputError, Scores, report
+from fourfold.cli.options import (
+    KindOption,
+    LabelsOption,
+    PositiveOption,
+    ThresholdOption,
+    build_template,
+    option,
+    plain_errors,
+)
+from fourfold.cli.output import JsonOption
+from fourfold.state.files import write_atomically
+
+
+@plain_errors()
+def monitor(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="JSON Lines, or - for a pipe.")],
+    true: Annotated[str, option("--true", "FIELD", "The field of true labels.")],
+    when: Annotated[str, option("--time", "FIELD", "The field of times: ISO 8601 or epoch seconds.")],
+    pred: Annotated[str | None, option("--pred", "FIELD", "The field of predicted labels.")] = None,
+    score: Annotated[str | None, option("--score", "FIELD", "The field of scores.")] = None,
+    id: Annotated[str | None, option("--id", "FIELD", "Join labels to predictions by this field.")] = None,
+    by: Annotated[list[str] | None, option("--by", "FIELD", "Slice by this. Several are crossed.")] = None,
+    labels: LabelsOption = None,
+    positive: PositiveOption = None,
+    threshold: ThresholdOption = None,
+    kind: KindOption = None,
+    every: Annotated[str, option("--every", "SPAN", "The length of a bucket.")] = "5m",
+    keep: Annotated[str, option("--keep", "SPAN", "How long buckets and unmatched events stay.")] = "24h",
+    db: Annotated[str | None, option("--db", "FILE", "Commit to this database, and resume from it.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Wait for more at the end of the file.")] = False,
+    alerts: Annotated[
+        list[str] | None,
+        option("--alert", "RULE", '"recall < 0.9 over 1h" or "silent for 10m". Repeatable.'),
+    ] = None,
+    port: Annotated[
+        int | None, option("--port", "N", "Serve a page, /metrics and /healthz.", min=0, max=65535)
+    ] = None,
+    host: Annotated[str, option("--host", "ADDRESS", "The address that the port is on.")] = "127.0.0.1",
+    max_slices: Annotated[int, option("--max-slices", "N", "Further keys share one slice.", min=1)] = 1000,
+    max_bins: Annotated[int, option("--max-bins", "N", "Bins of scores in a bucket.", min=2)] = 4096,
+    as_json: JsonOption = False,
+) -> None:
+    """Watch a stream of predictions and labels, and report at its end."""
+    from fourfold.monitor import Monitor
+    from fourfold.monitor.alerts import note
+
+    if (pred is None) == (score is None):
+        raise InputError("give either --pred FIELD, for predicted labels, or --score FIELD, for scores")
+    template = build_template(
+        scores=pred is None, labels=labels, positive=positive, threshold=threshold, kind=kind
+    )
+    if isinstance(template, Scores):
+        described = template._settings()
+        described["max_bins"] = max_bins
+        template = Scores(**described)
+    if file != "-" and not follow and not (db and os.path.exists(db)):
+        os.stat(file)  # A slip in the name must not leave a database behind.
+    stops: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: stops.append(number))
+    settings: dict[str, Any] = {
+        "y_true": true,
+        "y_pred": score if pred is None else pred,
+        "time": when,
+        "id": id,
+    }
+    settings |= {
+        "by": by or (),
+        "every": every,
+        "keep": keep,
+        "alerts": alerts or (),
+        "max_slices": max_slices,
+    }
+    with (
+        Monitor(template, db=db, **settings) as watch,
+        closing(_source(file, watch.position, follow, db is not None)) as source,
+    ):
+        if port is not None:
+            address = f"[{host}]" if ":" in host else host
+            note("serving", url=f"http://{address}:{watch.serve(port, host)}/")
+        while not stops and not source.finished:
+            if (block := source.read()) is None:
+                watch._require_working()
+                time.sleep(0 if source.finished else 0.05)
+            else:
+                watch._take(block.lines, block.position and json.dumps(block.position), block.first_line)
+    print(render_monitor(watch.windows(), watch.status(), None, as_json, None))
+
+
+def render_monitor(
+    windows: Any, status: Any, metrics: list[str] | None, as_json: bool, html: str | None
+) -> str:
+    """The report of a monitor's windows, with its counters and alerts. A page is written if asked for."""
+    from fourfold.monitor.snapshots import in_words
+
+    result, (counters, alerts) = report(windows, *metrics or ()), in_words(status)
+    if html is not None:
+        write_atomically(html, result._page(counters=counters, alerts=alerts).encode())
+    if as_json:
+        return json.dumps(result.to_dict() | {"monitor": status}, allow_nan=False)
+    lines = [*(f"{name}: {value}" for name, value in counters.items()), *(f"Firing: {a}" for a in alerts)]
+    return "\n".join([str(result), "", *lines])
+
+
+def _source(file: str, position: Any, follow: bool, resumable: bool) -> Any:
+    from fourfold.monitor.sources import Log, Pipe
+
+    if file == "-":
+        return Pipe(os.dup(sys.stdin.fileno()), "standard input")
+    if os.path.exists(file) and not stat.S_ISREG(os.stat(file).st_mode) and not os.path.isdir(file):
+        return Pipe(os.open(file, os.O_RDONLY | os.O_NONBLOCK), file)
+    return Log(file, position, follow=follow, resumable=resumable)

@@ -1,0 +1,117 @@
+"""Pairs each prediction with its label, whichever comes first. The events wait in SQLite."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from fourfold.monitor.events import Events
+from fourfold.monitor.values import ABSENT
+
+COUNTERS = ("predictions", "pairs", "duplicates", "conflicts", "unmatched_predictions", "unmatched_labels")
+_SIDES = ("predictions", "labels")
+_ROWS = 190  # To a statement. SQLite before 3.32 takes 999 parameters.
+
+
+class Join:
+    """A row of `events` is a prediction, a label, or a pair, which stays so that repeats are known.
+
+    A row whose bucket is before `first` has expired, whether or not it has been deleted yet. The waiting
+    rows are tallied by bucket, so the table needs no second index.
+    """
+
+    def __init__(self, connection: sqlite3.Connection, keep: int, saved: dict[str, Any] | None) -> None:
+        self._connection, self._keep = connection, keep
+        self._counts = {name: saved[name] if saved else 0 for name in COUNTERS}
+        self._waiting = {side: Counter(dict(saved[f"waiting_{side}"] if saved else ())) for side in _SIDES}
+
+    def dump(self) -> dict[str, Any]:
+        return self._counts | {f"waiting_{side}": sorted((+self._waiting[side]).items()) for side in _SIDES}
+
+    def advance(self, before: int | None, clock: int) -> None:
+        """The newest bucket is now `clock`."""
+        if before is None:  # Labels without a time have waited for the first event that has one.
+            self._connection.execute("UPDATE events SET bucket = ?", (clock,))
+            self._waiting["labels"][clock] = self._waiting["labels"].pop(ABSENT, 0)
+            return
+        self._expire(clock - self._keep)
+        period = -(-self._keep // 4)
+        if clock // period > before // period:
+            self._connection.execute("DELETE FROM events WHERE bucket < ?", (clock - self._keep,))
+
+    def match(self, events: Events, clock: int | None) -> Events:
+        """Take in events in order, and return the pairs that they complete."""
+        first, now = (ABSENT, ABSENT) if clock is None else (clock - self._keep, clock)
+        buckets = np.where(events.buckets == ABSENT, now, events.buckets).tolist()
+        known, changed = self._fetch(events.ids, first), {}
+        predictions, labels = self._waiting.values()
+        counts, pairs, lines = self._counts, [], []
+        rows = zip(
+            events.ids, buckets, events.truths, events.preds, events.keys or [None] * len(events), strict=True
+        )
+        for line, row in zip(events.lines.tolist(), rows, strict=True):
+            id, bucket, truth, pred, key = row
+            old = known.get(id)
+            if old is None or old[1] < first:
+                counts["predictions"] += pred is not None
+                if truth is None:
+                    predictions[bucket] += 1
+                elif pred is None:
+                    labels[bucket] += 1
+            elif old[2] is None and truth is not None:
+                row = (id, old[1], truth, old[3], old[4])
+                predictions[old[1]] -= 1
+                counts["duplicates"] += pred is not None
+            else:
+                conflict = truth is not None and truth != old[2]
+                completes = old[3] is None and pred is not None
+                if truth is not None or not completes:
+                    counts["conflicts" if conflict else "duplicates"] += 1
+                if not completes:
+                    continue
+                row = (id, bucket, old[2], pred, key)
+                labels[old[1]] -= 1
+                counts["predictions"] += 1
+            known[id] = changed[id] = row
+            if row[2] is not None and row[3] is not None:
+                pairs.append(row)
+                lines.append(line)
+        counts["pairs"] += len(pairs)
+        self._expire(first)
+        for chunk in _chunks([changed[id] for id in sorted(changed)]):
+            marks = ",".join(["(?,?,?,?,?)"] * len(chunk))
+            self._connection.execute(f"INSERT OR REPLACE INTO events VALUES {marks}", [*chain(*chunk)])
+        _, when, truths, preds, keys = map(list, zip(*pairs, strict=True)) if pairs else [[]] * 5
+        return Events(np.array(lines), np.array(when, np.int64), [], truths, preds, events.keys and keys)
+
+    def _fetch(self, ids: list[str], first: int) -> dict[str, Any]:
+        found = {}
+        for chunk in _chunks(sorted(set(ids))):  # In order, neighbours share their pages.
+            query = f"SELECT * FROM events WHERE id IN ({','.join('?' * len(chunk))}) AND bucket >= ?"
+            for row in self._connection.execute(query, [*chunk, first]):
+                found[row[0]] = row
+        return found
+
+    def _expire(self, first: int) -> None:
+        for side, waiting in self._waiting.items():
+            for bucket in [bucket for bucket in waiting if bucket < first]:
+                self._counts[f"unmatched_{side}"] += waiting.pop(bucket)
+
+
+def summary(saved: dict[str, Any]) -> dict[str, Any]:
+    """What `Join.dump` gave, as it is shown."""
+    coverage = saved["pairs"] / saved["predictions"] if saved["predictions"] else None
+    waiting = {f"waiting_{side}": sum(n for _, n in saved[f"waiting_{side}"]) for side in _SIDES}
+    return {"coverage": coverage} | {name: saved[name] for name in COUNTERS} | waiting
+
+
+def _chunks(rows: list[Any]) -> Iterator[list[Any]]:
+    """Few lengths occur, so that few statements are compiled and cached."""
+    start = 0
+    for size in (_ROWS, 16, 1):
+        while len(rows) - start >= size:
+            yield rows[start : start + size]
+            start += size

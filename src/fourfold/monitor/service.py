@@ -1,0 +1,337 @@
+"""`Monitor`: takes events in, keeps time, and commits."""
+
+import json
+import operator
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from itertools import islice, pairwise
+from time import monotonic
+from typing import Any, Self
+
+import numpy as np
+
+from fourfold._errors import InputError, MergeError
+from fourfold.accumulators.base import _require_alike
+from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.scores import Scores
+from fourfold.accumulators.sliced import Sliced
+from fourfold.accumulators.windowed import Windowed
+from fourfold.inputs.rows import show
+from fourfold.inputs.times import read_span
+from fourfold.monitor.alerts import Alerts, log, note
+from fourfold.monitor.counting import Counting, settle_labels
+from fourfold.monitor.events import CAUSES, EventReader, Events, Fields
+from fourfold.monitor.join import Join
+from fourfold.monitor.parsing import Bad
+from fourfold.monitor.snapshots import summary
+from fourfold.monitor.store import Saved, Store, plain_failures
+from fourfold.monitor.values import ABSENT
+from fourfold.state.files import PathLike
+
+COMMIT_SECONDS = 1.0
+LOOK_SECONDS = 10.0
+_BATCH = 1 << 15
+_LOGGED = 5  # Bad events of each cause.
+
+
+class Monitor:
+    """Counts a stream of events into time windows, joins late labels, raises alerts, and survives restarts.
+
+    Args:
+        template: A `Confusion` or `Scores`, which says how predictions are read.
+        y_true, y_pred: The fields of an event that hold the label, and the prediction or score.
+        time: The field that holds the time. Without it, events are timed as they arrive.
+        id: The field that ties a label to its prediction, if they come as separate events.
+        by: The field or fields to slice by.
+        every, keep: As in `Windowed`. An unmatched event waits for `keep`.
+        db: The SQLite file to commit to and resume from. Without it, nothing outlives the process.
+        alerts: Rules such as "recall < 0.9 over 1h" and "silent for 10m".
+        on_alert: Called with a dict whenever an alert fires or resolves.
+        max_slices: Keys beyond this many are counted together, in the slice "(other)".
+
+    >>> import fourfold as ff
+    >>> with Monitor(ff.Scores(), y_true="y", y_pred="p", alerts=["recall < 0.9 over 1h"]) as monitor:
+    ...     monitor.update([{"y": 1, "p": 0.2}] * 10, position=10)
+    >>> [(alert["rule"], alert["value"]) for alert in monitor.status()["alerts"]], monitor.position
+    ([('recall < 0.9 over 1h', 0.0)], 10)
+    """
+
+    def __init__(
+        self,
+        template: Confusion | Scores,
+        *,
+        y_true: str,
+        y_pred: str,
+        time: str | None = None,
+        id: str | None = None,
+        by: str | Iterable[str] = (),
+        every: str | timedelta = "5m",
+        keep: str | timedelta = "24h",
+        db: PathLike | None = None,
+        alerts: Iterable[str] = (),
+        on_alert: Callable[[dict[str, Any]], object] | None = None,
+        max_slices: int = 1000,
+    ) -> None:
+        self._fields = Fields(y_true, y_pred, time, id, [by] if isinstance(by, str) else [*dict.fromkeys(by)])
+        self._reader = EventReader(self._fields, template)
+        read_span(every, "every")  # Unlike Windowed, a monitor takes no steps.
+        room = Sliced(template, max_slices=max_slices)._max_slices + 1
+        held: Any = Sliced(template, max_slices=room) if self._fields.by else template
+        self._windows: Windowed[Any] = Windowed(held, every=every, keep=keep)
+        self._alerts, self._on_alert = Alerts(alerts, self._windows, self._fields.by), on_alert
+        self._lock, self._closed = threading.RLock(), threading.Event()
+        self._failure: BaseException | None = None
+        self._logged: Counter[str] = Counter()
+        self._servers: list[Any] = []
+        self._unsaved = self._unjudged = False
+        self._heard = monotonic()
+        self._next_commit, self._next_look = self._heard + COMMIT_SECONDS, self._heard + LOOK_SECONDS
+        self._store = Store(db)
+        try:
+            self._resume(self._store.saved)
+        except BaseException:
+            self._store.close()
+            raise
+        threading.Thread(target=_keep_time, args=(weakref.ref(self), self._closed), daemon=True).start()
+
+    def update(self, events: Iterable[Any], *, position: Any = None) -> None:
+        """Take in events, each a dict or one line of JSON. A bad one is counted and never raises.
+
+        `position` says how far the source has been read, as any JSON value. It is committed with the counts.
+        """
+        if isinstance(events, Mapping | str | bytes):
+            raise InputError("update takes a list of events. Pass one event as [event]")
+        self._take(list(events), _position_text(position), None)
+
+    @property
+    def position(self) -> Any:
+        """The last position given to `update`; after a restart, the last one committed. At first None."""
+        return json.loads(self._position)
+
+    def windows(self) -> Windowed[Any]:
+        """A copy of the windows. Each is like the template, or with `by` a `Sliced` of it."""
+        return settle_labels(self._windows.copy())  # type: ignore[no-any-return]
+
+    def status(self) -> dict[str, Any]:
+        """The counters and the firing alerts, as JSON values."""
+        with self._lock:
+            return summary(self._progress(), self._windows)
+
+    def serve(self, port: int, host: str = "127.0.0.1") -> int:
+        """Serve a live page, /metrics and /healthz until `close`. Returns the port, which 0 leaves open."""
+        from fourfold.monitor.server import Server
+
+        self._require_working()
+        self._servers.append(Server(self, host, port))
+        return int(self._servers[-1].server_address[1])
+
+    def collect(self) -> Iterator[Any]:
+        """What /metrics shows. It makes the monitor a collector for a `prometheus_client` registry."""
+        from fourfold.monitor.prometheus import monitor_families
+
+        return monitor_families(self)
+
+    def commit(self) -> None:
+        """Make everything so far durable now. Otherwise that happens about once a second."""
+        with self._changing():
+            self._commit()
+
+    def close(self) -> None:
+        """Judge the alerts, commit, and let go of the database. The results can still be read."""
+        while self._servers:
+            self._servers.pop().stop()
+        with self._lock:
+            if self._closed.is_set():
+                return
+            try:
+                if self._failure is None:
+                    with self._changing():
+                        self._look()
+                        self._commit()
+            finally:
+                self._closed.set()
+                self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.close()
+        if kind is None and self._failure is not None:
+            raise self._failure
+
+    def _resume(self, saved: Saved | None) -> None:
+        progress: dict[str, Any] = {}
+        if saved is not None:
+            try:
+                _require_alike(
+                    *(
+                        {"type": "Monitor", "settings": fields | windows._description()["settings"]}
+                        for fields, windows in (
+                            (saved.fields, saved.windows),
+                            (self._fields._asdict(), self._windows),
+                        )
+                    )
+                )
+            except MergeError as error:
+                difference = str(error).removeprefix("cannot merge").removeprefix(":").rpartition(". ")[0]
+                difference = difference.replace("in one", "there").replace("in the other", "here")
+                raise InputError(
+                    f"{self._store.path} was made with other settings:{difference}. "
+                    "Use the same, or another database"
+                ) from None
+            self._windows += saved.windows
+            progress, self._store.saved = saved.progress, None
+        self._position = json.dumps(progress.get("position"))
+        self._clock: int | None = progress.get("clock")
+        self._events: int = progress.get("events", 0)
+        self._bad = dict.fromkeys(CAUSES, 0) | progress.get("bad", {})
+        self._alerts.restore(progress.get("alerts", []))
+        self._counting = Counting(self._windows, self._fields.by, self._reader.labels.discovered, progress)
+        self._join = None
+        if self._fields.id is not None:
+            self._join = Join(self._store.connection, self._windows._keep, progress.get("join"))
+        if saved is None:
+            self.commit()
+        self._store.start()
+
+    def _progress(self) -> dict[str, Any]:
+        own = {"position": self.position, "clock": self._clock, "events": self._events, "bad": self._bad}
+        return (
+            own
+            | self._counting.dump()
+            | {"join": self._join and self._join.dump(), "alerts": self._alerts.dump()}
+        )
+
+    def _take(self, items: list[Any], position: str | None, first_line: int | None) -> None:
+        """`update`, for a source that numbers its lines."""
+        with self._changing():
+            rest = iter(items)
+            line = self._events + 1 if first_line is None else first_line
+            while batch := list(islice(rest, _BATCH)):
+                events, bad = self._reader.read(batch, line, self._windows)
+                self._events += len(batch)
+                self._reject(bad, batch, line)
+                for run in self._runs(events):
+                    pairs = run if self._join is None else self._join.match(run, self._clock)
+                    if self._clock is not None and len(pairs):
+                        self._reject(self._counting.add(pairs, self._clock), batch, line)
+                        self._unjudged = True
+                if len(events):
+                    self._heard = monotonic()
+                    self._alerts.set_silent(False)
+                line += len(batch)
+            self._unsaved |= bool(items) or position not in (None, self._position)
+            self._position = position or self._position
+            self._do_what_is_due()
+
+    def _runs(self, events: Events) -> Iterator[Events]:
+        """Cut the events where a new bucket begins, and move the clock on there.
+
+        Expiry and alerts thus fall between the same two events however the stream is batched, which is
+        why a restarted run ends as an unbroken one does.
+        """
+        clocks = np.maximum.accumulate(np.r_[ABSENT if self._clock is None else self._clock, events.buckets])
+        for start, stop in pairwise(sorted({0, *np.flatnonzero(np.diff(clocks)).tolist(), len(events)})):
+            if clocks[stop] != clocks[start]:
+                self._look()
+                before, self._clock = self._clock, int(clocks[stop])
+                self._counting.advance(self._clock)
+                if self._join is not None:
+                    self._join.advance(before, self._clock)
+            yield events[start:stop]
+
+    def _reject(self, bad: dict[int, Bad], batch: list[Any], first_line: int) -> None:
+        for line, problem in bad.items():
+            if problem.cause == "blank":
+                self._events -= 1
+                continue
+            if problem.cause == "future":
+                self._windows._dropped += 1
+            else:
+                self._bad[problem.cause] += 1
+            self._logged[problem.cause] += 1
+            if self._logged[problem.cause] <= _LOGGED:
+                item = batch[line - first_line]
+                text = item[:200].decode(errors="replace") if isinstance(item, bytes) else str(item)[:200]
+                note("bad_event", cause=problem.cause, line=line, message=problem.detail, text=text)
+
+    def _do_what_is_due(self) -> None:
+        if monotonic() >= self._next_look:
+            self._look()
+        self._announce()
+        if self._unsaved and monotonic() >= self._next_commit:
+            self._commit()
+
+    def _tick(self) -> None:
+        with self._changing():
+            if monotonic() - self._heard >= self._alerts.silence:
+                self._alerts.set_silent(True)
+            self._do_what_is_due()
+
+    def _look(self) -> None:
+        if self._unjudged:
+            self._alerts.look()
+        self._unjudged, self._next_look = False, monotonic() + LOOK_SECONDS
+
+    def _announce(self) -> None:
+        """Before the commit, so that a crash can repeat a change but never lose one."""
+        changes, self._alerts.changes = self._alerts.changes, []
+        for change in changes:
+            self._unsaved, self._next_commit = True, 0.0
+            note("alert", **change)
+            try:
+                if self._on_alert is not None:
+                    self._on_alert(json.loads(json.dumps(change)))
+            except Exception:
+                log.exception("%s", json.dumps({"event": "warning", "message": "on_alert failed"}))
+
+    def _commit(self) -> None:
+        self._announce()
+        start = monotonic()
+        if self._store.path is not None:
+            self._store.commit(
+                Saved(self._fields._asdict(), self._progress(), self._windows), self._counting.changed
+            )
+        self._counting.changed.clear()
+        # However large the state, commits take no more than a tenth of the time.
+        self._unsaved, self._next_commit = False, monotonic() + max(COMMIT_SECONDS, 9 * (monotonic() - start))
+
+    def _require_working(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        if self._closed.is_set():
+            raise InputError("the monitor is closed. Create another")
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """A change that stops halfway must never be committed, so the monitor takes no more after it."""
+        with self._lock, self._windows._lock:
+            self._require_working()
+            try:
+                with plain_failures(self._store.path):
+                    yield
+            except BaseException as error:
+                self._failure = error
+                raise
+
+
+def _keep_time(reference: "weakref.ref[Monitor]", closed: threading.Event) -> None:
+    """While no events come, someone still has to commit the last ones and notice the silence."""
+    with suppress(Exception):  # The monitor is gone or closed, or it has failed and its next call says why.
+        while not closed.wait(0.2):
+            reference()._tick()  # type: ignore[union-attr]
+
+
+def _position_text(position: Any) -> str | None:
+    with suppress(TypeError, ValueError):
+        if json.loads(text := json.dumps(position, default=operator.index)) == position:
+            return None if position is None else text
+    raise InputError(
+        f"position is {show(position)}, which would not come back from JSON as it is. "
+        "Use numbers, strings, lists, and dicts whose keys are strings"
+    )

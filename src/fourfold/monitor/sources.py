@@ -1,0 +1,228 @@
+"""Whole lines from a pipe, or from a file that grows, is rotated and is cut short."""
+
+import gzip
+import json
+import os
+import re
+import select
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from fourfold._errors import InputError
+from fourfold.monitor.alerts import note
+from fourfold.monitor.parsing import LINE_LIMIT
+
+BLOCK = 2**21
+_MARK = 1024  # The bytes before a position that identify its file, wherever that has moved.
+
+
+class Block(NamedTuple):
+    lines: list[bytes]
+    first_line: int
+    position: dict[str, int] | None
+
+
+class Lines:
+    """Cuts bytes into lines, and knows where the last whole one ends."""
+
+    def __init__(self, name: str, offset: int = 0, line: int = 0, before: bytes = b"") -> None:
+        self.name, self.read, self.recent, self._line = name, offset, before, line
+        self.unfinished = b""
+
+    def feed(self, chunk: bytes, last: bool = False) -> Block:
+        """With `last`, what follows the last line end is a line too."""
+        if not self.read and re.match(rb"\xff\xfe|\xfe\xff|\{\0|\0\{|\x1f\x8b|PAR1", chunk):
+            raise InputError(
+                f"{self.name} is UTF-16, compressed or binary. The monitor reads JSON Lines in UTF-8"
+            )
+        data = self.unfinished + chunk
+        # A carriage return at the very end may be half of a pair.
+        end = len(data) if last else max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        lines, first_line, rest = data[:end].splitlines(), self._line + 1, len(data) - end
+        seen = self.recent + chunk
+        self.read, self.recent = self.read + len(chunk), seen[-_MARK - 1 :]
+        # Of an endless line, only enough is kept to show that it is too long.
+        self.unfinished = (
+            data[end:] if rest <= LINE_LIMIT + 1 else data[end : end + LINE_LIMIT + 1] + data[-1:]
+        )
+        self._line += len(lines) - (last and not data.endswith((b"\n", b"\r")) and bool(lines))
+        mark = zlib.crc32(seen[: len(seen) - rest][-_MARK:])
+        return Block(lines, first_line, {"offset": self.read - rest, "line": self._line, "mark": mark})
+
+
+class Pipe:
+    """It has no position: what was read from it is gone."""
+
+    def __init__(self, descriptor: int, name: str) -> None:
+        self._descriptor, self._lines = descriptor, Lines(name)
+        self.finished = False
+
+    def read(self) -> Block | None:
+        """The lines that have come; None if there are none just now."""
+        chunk = bytearray()
+        while (
+            len(chunk) < BLOCK and not self.finished and select.select([self._descriptor], [], [], 0.005)[0]
+        ):
+            chunk += (more := os.read(self._descriptor, BLOCK))
+            self.finished = not more
+            if len(more) < 4096:  # A trickle must not be held back until it fills a block.
+                break
+        return (
+            self._lines.feed(bytes(chunk), self.finished)._replace(position=None)
+            if chunk or self.finished
+            else None
+        )
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Log:
+    """A file and, where it was rotated, those before it that are not yet read to their end."""
+
+    def __init__(self, path: str, position: Any, *, follow: bool, resumable: bool) -> None:
+        self._path, self._follow, self._resumable = Path(path), follow, resumable
+        self._position = position if isinstance(position, dict) and "mark" in position else None
+        self._file: IO[bytes] | None = None
+        self.finished = False
+        self._locate()
+        if self._file is None and follow:
+            note("warning", message=f"waiting for {path} to appear")
+        elif self._file is None:
+            os.stat(path)
+
+    def read(self) -> Block | None:
+        """The next lines; None if there are none just now."""
+        if self._file is None or not self._is_intact(self._file):
+            self._locate()
+        if self._file is None:
+            self.finished = not self._follow
+            return None
+        chunk = self._more(self._file)
+        successor = None if chunk else self._successor(self._file)
+        # The writer may have added to this file between that read and its move to the next.
+        if chunk := chunk or self._more(self._file):
+            return self._deliver(chunk, False)
+        if successor is not None:
+            block = self._deliver(b"", True)
+            with suppress(FileNotFoundError):
+                self._start(successor)
+            return block
+        if self._follow:
+            return None
+        self.finished = True
+        if self._resumable and self._lines.unfinished.strip() and not _is_whole(self._lines.unfinished):
+            note(
+                "warning",
+                message=f"the last line of {self._path} is unfinished, and is left for the next run",
+            )
+            return None
+        return self._deliver(b"", True)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._file = None
+
+    def _more(self, file: IO[bytes]) -> bytes:
+        try:
+            return file.read(BLOCK)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{self._lines.name} is damaged or cut short: {error}") from None
+
+    def _deliver(self, chunk: bytes, last: bool) -> Block:
+        block = self._lines.feed(chunk, last)
+        if block.lines and block.position:
+            self._position = block.position | {"inode": self._inode}
+        return block._replace(position=self._position)
+
+    def _is_intact(self, file: IO[bytes]) -> bool:
+        """Whether what was read last is still there. A file that was cut may have grown past it again."""
+        recent = self._lines.recent
+        return isinstance(file, gzip.GzipFile) or _before(file, self._lines.read, len(recent)) == recent
+
+    def _start(self, path: Path, offset: int = 0, line: int = 0) -> None:
+        file = _open(path)
+        self.close()
+        self._file, self._opened, self._inode = file, path, os.fstat(file.fileno()).st_ino
+        self._lines = Lines(str(path), offset, line, _before(file, offset, _MARK))
+
+    def _locate(self) -> None:
+        """Open the file that holds the position, or failing that begin the named one."""
+        self.close()
+        if position := self._position:
+            found = {}
+            for path in [self._path, *self._neighbours()]:
+                with suppress(OSError, EOFError, zlib.error), _open(path) as file:
+                    before = _before(file, position["offset"], _MARK)
+                    if (
+                        len(before) == min(position["offset"], _MARK)
+                        and zlib.crc32(before) == position["mark"]
+                    ):
+                        found[path] = os.fstat(file.fileno()).st_ino != position["inode"]
+                        if not found[path]:
+                            break
+            if found:
+                return self._start(min(found, key=found.__getitem__), position["offset"], position["line"])
+        with suppress(FileNotFoundError):
+            self._start(self._path)
+            if self._position:
+                note("warning", message=f"{self._path} was cut short or replaced, and is read from its start")
+            self._position = None
+
+    def _neighbours(self) -> list[Path]:
+        """The files that rotation may have made. A file that is being compressed is listed once."""
+        stem, names = self._path.name.partition(".")[0], set(os.listdir(self._path.parent))
+        # Opening and closing a SQLite file would drop this process's locks on it.
+        wanted = (n for n in names if n.startswith(stem) and not re.search(r"-(wal|shm|lock|journal)$", n))
+        wanted = (
+            n for n in wanted if f"{n}-lock" not in names and not (n.endswith(".gz") and n[:-3] in names)
+        )
+        return [path for name in sorted(wanted) if (path := self._path.parent / name).is_file()]
+
+    def _successor(self, file: IO[bytes]) -> Path | None:
+        """The file that was written after the open one, once it has something in it."""
+        with suppress(FileNotFoundError):
+            if (named := self._path.stat()).st_ino == self._inode:
+                return None
+            stats = {path: path.stat() for path in self._neighbours() if path != self._path}
+            ours = next((path for path in stats if stats[path].st_ino == self._inode), self._opened)
+            age = _age(ours, os.fstat(file.fileno()))
+            later = {
+                _age(path, stat): path
+                for path, stat in stats.items()
+                if _pattern(path) == _pattern(ours)
+                and path.name != f"{ours.name}.gz"
+                and _age(path, stat) > age
+            }
+            return later[min(later)] if later else self._path if named.st_size else None
+        return None
+
+
+def _open(path: Path) -> Any:
+    return gzip.open(path) if path.suffix == ".gz" else open(path, "rb", buffering=0)
+
+
+def _before(file: IO[bytes], offset: int, length: int) -> bytes:
+    file.seek(max(offset - length, 0))
+    return file.read(min(offset, length))
+
+
+def _pattern(path: Path) -> str:
+    return re.sub(r"[0-9]+", "0", path.name.removesuffix(".gz"))
+
+
+def _age(path: Path, stat: os.stat_result) -> tuple[int, int, str]:
+    """Oldest first. Of files written in the same instant, `.2` is older than `.1`, and dates go up."""
+    number = re.search(r"\.([0-9]{1,3})(\.gz)?$", path.name)
+    return stat.st_mtime_ns, -int(number[1]) if number else 0, path.name
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        json.loads(line.decode(errors="replace").lstrip("\ufeff"))
+    except (ValueError, RecursionError):
+        return line.endswith(b"\r")
+    return True
