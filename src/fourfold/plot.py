@@ -18,7 +18,7 @@ from fourfold.accumulators.base import Accumulator
 from fourfold.inputs.rows import show
 from fourfold.reporting import curves, wording
 from fourfold.reporting.chart import Chart
-from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.classifier import Classifier, measure
 from fourfold.reporting.view import FEW_CELLS, MANY_CELLS, View
 
 with needs_extra("plot"):
@@ -59,7 +59,7 @@ def confusion(
         if whole.binary:
             text = f"{whole.cell_name(shown[row], shown[column])}\n{text}"
         colour = "white" if shares[row, column] > 0.6 else "black" if count or whole.binary else "0.7"
-        size = 12 if len(shown) <= 5 else 9 if len(shown) <= 10 else 7
+        size = 12 if len(shown) <= 5 else 9
         ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)
     names = [_plain(whole.name(position)) for position in shown]
     slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
@@ -107,7 +107,7 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     [dots] = ax.plot([value for value, _ in estimates], rows, "o")
     low, high = np.reshape([interval or (math.nan, math.nan) for _, interval in estimates], (-1, 2)).T
     ax.hlines(rows, low, high, color=dots.get_color(), alpha=0.5, linewidth=3)
-    overall = view.whole.compute([name])[name]
+    overall = measure(view.whole.leaf, name)
     ax.axvline(
         overall, color="0.45", linestyle="--", linewidth=1, label=f"all rows, {wording.number(overall)}"
     )
@@ -126,10 +126,10 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
 def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
     """Metrics for each bucket of a `Windowed`, with 95% bands; by default as in the report.
 
-    Above 300 buckets, neighbours are merged.
+    Above 100 buckets, neighbours are merged.
     """
     view = View(acc, names)
-    if (periods := view.periods(300)) is None:
+    if (periods := view.periods(100)) is None:
         raise InputError(f"this plot needs times, and {acc!r} has none. Count with Windowed")
     return _draw(periods.chart(FEW_CELLS), _axes(ax, (8, 4)))
 
@@ -151,7 +151,7 @@ def _axes(ax: Axes | None, size: tuple[float, ...]) -> Axes:
         return ax
     from matplotlib import pyplot  # It picks a backend, which a caller with its own figure may not want.
 
-    return pyplot.figure(figsize=(size[0], size[1]), layout="constrained").add_subplot()
+    return pyplot.figure(figsize=(size[0], size[1]), layout="compressed").add_subplot()
 
 
 def _draw(chart: Chart, ax: Axes | None) -> Axes:
@@ -175,11 +175,14 @@ def _draw(chart: Chart, ax: Axes | None) -> Axes:
         if line.band is not None:
             ax.fill_between(x, *line.band, color=colour, alpha=0.18, linewidth=0)
     if chart.x.dates:
-        locator = dates.AutoDateLocator(tz="UTC")
-        ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, tz="UTC"))
+        locator = dates.AutoDateLocator(tz="UTC")  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC"))  # type: ignore[no-untyped-call]
     elif chart.x.name == "Step":
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     ax.set(title=chart.title, xlabel="Time (UTC)" if chart.x.dates else chart.x.name, ylabel=chart.y.name)
+    if chart.y.name:  # Shares, which are read against their whole range.
+        ax.set_ylim(-0.03, 1.03)
     ax.grid(visible=True, alpha=0.3)
     if chart.lines:
         ax.legend()

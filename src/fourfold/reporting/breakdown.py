@@ -8,80 +8,73 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.accumulators.base import Accumulator
+from fourfold.accumulators.base import Accumulator, Leaf
+from fourfold.accumulators.scores import Scores
 from fourfold.metrics.formulas import PROPORTIONS, Counts
 from fourfold.metrics.intervals import wilson
 from fourfold.metrics.names import parse
 from fourfold.reporting import evidence
-from fourfold.reporting.classifier import LEVEL, Classifier, Estimate
+from fourfold.reporting.classifier import LEVEL, Classifier, Estimate, measure
 
 
 class Breakdown:
-    """Parts go by their position in `keys`."""
+    """Parts go by their position in `keys`. Shares are counted for all, and other metrics when asked for."""
 
     def __init__(self, whole: Classifier, parts: Mapping[Any, Accumulator], names: Sequence[str]) -> None:
-        self.keys, self._parts, self._named = list(parts), list(parts.values()), bool(names)
-        self._weighted, self._has_positive = whole.weighted, whole.target is not None
-        ranked = ("roc_auc",) if whole.scores is not None and self._has_positive else ()
+        self.keys, self._whole, self._named = list(parts), whole, bool(names)
+        self._parts = [part._overall() for part in parts.values()]
+        self.counts = [part.count for part in self._parts]
+        right, rows, *cells = np.reshape([_tally(part) for part in self._parts], (-1, 6)).T
+        self._shares = {"accuracy": (right, rows)}
+        if whole.target is not None:
+            self._shares |= {name: terms(Counts(*cells)) for name, terms in PROPORTIONS.items()}
         if whole.binary:
             # Unlike precision and accuracy, these do not move with a part's mix of classes.
-            self.tested = ("recall", "specificity", *ranked)
-            usual = ("recall", "specificity", "precision", "accuracy", *ranked)
+            self.tested: tuple[str, ...] = ("recall", "specificity")
+            usual = (*self.tested, "precision", "accuracy", *["roc_auc"] * (whole.scores is not None))
+            if whole.scores is not None and not whole.predicted.all():  # The threshold tells nothing.
+                self.tested = ("roc_auc",)
+                # An AUC varies no more than a share of the rarer class does.
+                rarer = np.minimum(self._shares["recall"][1], self._shares["specificity"][1])
+                aucs = np.nan_to_num([self.value("roc_auc", at) for at in range(len(parts))])
+                self._shares["roc_auc"] = aucs * rarer, rarer
         else:
-            self.tested = ("accuracy", "recall") if self._has_positive else ("accuracy",)
+            self.tested = ("accuracy",) if whole.target is None else ("accuracy", "recall")
             usual = (*self.tested, "f1_micro" if whole.multilabel else "f1_macro")
         self.names = tuple(names or usual)
-        needed = list(dict.fromkeys([*self.names, *self.tested]))
-        measured = np.array([self._measure(part, needed) for part in self._parts]).reshape(-1, len(needed), 2)
-        self.values: dict[str, Array] = dict(zip(needed, measured[:, :, 0].T, strict=True))
-        self.trials: dict[str, Array] = dict(zip(needed, measured[:, :, 1].T, strict=True))
-        """The rows that a value is a share of, or 0 if it is no share."""
-        self.counts = [part.count for part in self._parts]
 
-    def _measure(self, acc: Accumulator, names: list[str]) -> list[tuple[float, float]]:
-        part = Classifier(acc)
-        if not part.count:
-            return [(math.nan, 0)] * len(names)
-        shares: dict[str, Any] = {}
-        if not part.multilabel:
-            shares["accuracy"] = part.counts.tp.sum(), part.support.sum()
-        if self._has_positive:
-            table = Counts(**part.outcomes)  # type: ignore[arg-type]
-            shares |= {name: PROPORTIONS[name](table) for name in names if name in PROPORTIONS}
-        found = {name: (hits / rows if rows else math.nan, rows) for name, (hits, rows) in shares.items()}
-        for name, value in part.compute([name for name in names if name not in found]).items():
-            found[name] = value, part.count if name in ("accuracy", "subset_accuracy") else 0
-            if name == "roc_auc":  # It varies no more than a share of the rarer class does.
-                found[name] = value, min(table.tp + table.fn, table.fp + table.tn)
-        return [found[name] for name in names]
+    def value(self, name: str, at: int) -> float:
+        if name not in self._shares:
+            return measure(self._parts[at], name) if self.counts[at] else math.nan
+        hits, trials = (terms.item(at) for terms in self._shares[name])
+        return float(hits / trials) if trials else math.nan
 
     def estimate(self, name: str, at: int, most_cells: float = 0) -> Estimate:
         """With Wilson's interval for a share. Others cost more, and are given only if `most_cells` is."""
-        value, trials = self.values[name].item(at), self.trials[name].item(at)
-        if self._weighted or math.isnan(value):
+        if name in self._shares and name != "roc_auc":
+            return self._whole.proportion(*(terms.item(at) for terms in self._shares[name]))
+        value = self.value(name, at)
+        if not most_cells or self._whole.weighted or math.isnan(value):
             return Estimate(value)
-        if trials and name != "roc_auc":
-            return Estimate(value, wilson(round(value * trials), trials, LEVEL))
-        return Estimate(value, Classifier(self._parts[at]).interval(name, most_cells) if most_cells else None)
+        return Estimate(value, Classifier(self._parts[at]).interval(name, most_cells))
 
     def ranked(self, name: str) -> list[int]:
         """Worst first, by the best end of the interval, so that a tiny part does not lead by noise."""
         sign = 1 if parse(name).higher_is_better else -1
 
         def merit(at: int) -> tuple[int, float]:
-            value, trials = self.values[name].item(at), self.trials[name].item(at)
-            if math.isnan(value):
+            if math.isnan(value := self.value(name, at)):
                 return 2, 0
-            if self._weighted or not trials:
+            if self._whole.weighted or name not in self._shares:
                 return self.counts[at] < evidence.FEW, sign * value
-            return 0, max(sign * end for end in wilson(value * trials, trials, LEVEL))
+            hits, trials = (terms.item(at) for terms in self._shares[name])
+            return 0, max(sign * end for end in wilson(hits, trials, LEVEL))
 
         return sorted(range(len(self.keys)), key=merit)
 
-    def sums(self, name: str) -> tuple[Array, Array]:
-        """The successes and trials of each part in a tested metric. Weights are no evidence, and give none."""
-        trials = self.trials[name] * (not self._weighted)
-        return np.nan_to_num(self.values[name]) * trials, trials
+    def sums(self, name: str) -> Array:
+        """The successes and the trials of each part in a tested metric. Weights are no evidence."""
+        return np.array(self._shares[name], np.float64) * (not self._whole.weighted)
 
     @cached_property
     def lagging(self) -> dict[str, list[int]]:
@@ -98,4 +91,18 @@ class Breakdown:
     @property
     def lead(self) -> str:
         """The metric to sort by: the first that was named, or else one in which some part lags."""
-        return self.names[0] if self._named else next(iter(self.lagging), self.names[0])
+        return self.names[0] if self._named else next(iter(self.lagging), self.tested[0])
+
+
+def _tally(leaf: Leaf) -> tuple[float, ...]:
+    """The rows that are right, all the rows, and the TP, FP, FN and TN of the positive class."""
+    if not leaf.count:
+        return (0,) * 6
+    if isinstance(leaf, Scores) and leaf._form() == "binary":  # Far quicker than building its Confusion.
+        (tn, fp), (fn, tp) = leaf._cells_at(leaf._current(), [0], leaf._thresholds[0]).tolist()
+        return tp + tn, tp + fp + fn + tn, tp, fp, fn, tn
+    part = Classifier(leaf)
+    if part.multilabel:
+        accuracy = measure(leaf, "accuracy") * part.count
+        return accuracy if part.weighted else round(accuracy), part.count, 0, 0, 0, 0
+    return part.counts.tp.sum(), part.support.sum(), *(part.outcomes.values() or (0, 0, 0, 0))

@@ -1,7 +1,6 @@
 """One way to read a `Confusion`, a `MultiLabel` or a `Scores`."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array, Label
-from fourfold.accumulators.base import Accumulator
+from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.scores import Scores
@@ -35,11 +34,18 @@ class Pair(NamedTuple):
     rows: float
 
 
+def measure(leaf: Leaf, name: str) -> float:
+    """As `compute`, but with no warning of wide bounds: the findings tell of those."""
+    if isinstance(leaf, Scores) and (metric := parse(name)).name in RANKING:
+        return float(leaf._measure(metric, None, None)[0])
+    return leaf.compute(name)[name]
+
+
 class Classifier:
     """The total of an accumulator that nobody else changes. Classes go by their position in `labels`."""
 
-    def __init__(self, acc: Accumulator) -> None:
-        self.leaf = acc._overall()
+    def __init__(self, leaf: Leaf) -> None:
+        self.leaf = leaf
         self.count = self.leaf.count
         self.scores = self.leaf if isinstance(self.leaf, Scores) else None
         decisions = self.leaf if self.scores is None else self.scores._counted()
@@ -65,21 +71,6 @@ class Classifier:
 
     # Metrics.
 
-    def compute(self, names: Sequence[str]) -> dict[str, float]:
-        """As the accumulator's `compute`, but wide bounds are left for the findings to tell of."""
-        ranked = {name: self.ranking(parse(name))[0] for name in names if self.is_ranking(name)}
-        others = [name for name in names if name not in ranked]
-        values = ranked | (self.leaf.compute(*others) if others else {})
-        return {name: float(values[name]) for name in names}
-
-    def is_ranking(self, name: str) -> bool:
-        return self.scores is not None and parse(name).name in RANKING
-
-    def ranking(self, metric: Metric) -> Array:
-        """The value of a ranking metric, and its lower and upper bound."""
-        assert self.scores is not None
-        return self.scores._measure(metric, None, None)
-
     def interval(self, name: str, most_cells: float = math.inf) -> tuple[float, float] | None:
         """None if the state supports none, or if it would take resampling more than so many counts."""
         metric = parse(name)
@@ -103,7 +94,7 @@ class Classifier:
             return Estimate(math.nan)
         return Estimate(successes / trials, None if self.weighted else wilson(successes, trials, LEVEL))
 
-    @cached_property
+    @property
     def outcomes(self) -> dict[str, float]:
         """The fourfold table of the positive class, if there is one."""
         if self.target is None:
@@ -155,7 +146,7 @@ class Classifier:
         """Each class's ROC AUC, if each has a score of its own."""
         if self.scores is None or self.scores._form() == "binary":
             return None
-        values = self.ranking(Metric("roc_auc", None))[0]
+        values = self.scores._measure(Metric("roc_auc", None), None, None)[0]
         return np.append(values, [math.nan] * (len(self.labels) - len(values)))
 
     def worst_classes(self, most: int) -> list[int]:

@@ -1,6 +1,6 @@
 """The sentences and tables that the text and the page both show."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fourfold.metrics.names import parse
@@ -41,7 +41,7 @@ class Table(NamedTuple):
     title: str
     note: str
     header: list[str]
-    rows: list[list[str | Estimate]]
+    rows: Sequence[Sequence[str | Estimate]]
     marked: frozenset[int] = frozenset()
     """The rows that a finding is about."""
 
@@ -146,11 +146,13 @@ def classes(whole: Classifier) -> Table:
 
 
 def confused(whole: Classifier) -> Table:
-    rows: list[list[str | Estimate]] = [
+    rows = [
         [whole.name(true), whole.name(predicted), amount(count), percent(count / whole.support[true])]
         for true, predicted, count in whole.confused
     ]
-    return Table("Commonest errors", "", ["True", "Predicted", "Rows", "Of the true class"], rows)
+    return Table(
+        "Commonest errors", "The share is of the true class.", ["True", "Predicted", "Rows", "Share"], rows
+    )
 
 
 def slices(parts: Breakdown) -> Table:
@@ -171,15 +173,15 @@ def periods(parts: Periods) -> Table:
 
 def _columns(
     title: str, parts: Breakdown, keys: dict[int, str], lead: str
-) -> tuple[list[str], list[list[str | Estimate]]]:
+) -> tuple[list[str], Sequence[Sequence[str | Estimate]]]:
     """To keep the table narrow, only the leading metric has an interval."""
     others = [name for name in parts.names if name != lead]
-    rows: list[list[str | Estimate]] = [
-        [key, f"{parts.counts[at]:,}", parts.estimate(lead, at, FEW_CELLS)]
-        + [Estimate(parts.values[name].item(at)) for name in others]
-        for at, key in keys.items()
-    ]
-    return [title, "Rows", *_titles([lead, *others])], rows
+
+    def row(at: int) -> list[str | Estimate]:
+        plain = [Estimate(parts.value(name, at)) for name in others]
+        return [keys[at], f"{parts.counts[at]:,}", parts.estimate(lead, at, FEW_CELLS), *plain]
+
+    return [title, "Rows", *_titles([lead, *others])], [row(at) for at in keys]
 
 
 def _titles(names: Iterable[str]) -> list[str]:

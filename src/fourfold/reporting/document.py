@@ -38,7 +38,7 @@ class Report:
         counters: Mapping[str, object] | None = None,
         alerts: Sequence[str] | None = None,
     ) -> str:
-        """The page. A server has it reload every `refresh` seconds, and adds its counters and firing alerts."""
+        """The page. A server has it reload every `refresh` seconds, and adds its counters and alerts."""
         status = page.status(counters or {}, alerts)
         return page.document(page.fragment(self._view, self._findings, status), refresh)
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import RANKING, parse
 from fourfold.reporting import curves, wording
 from fourfold.reporting.breakdown import Breakdown
-from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.classifier import Classifier, measure
 from fourfold.reporting.evidence import FEW, against, bar, below
 from fourfold.reporting.periods import Periods
 from fourfold.reporting.view import View
-from fourfold.reporting.wording import capital, listing, number, percent, plural
+from fourfold.reporting.wording import capital, exact, listing, number, percent, plural
 
 
 class Finding(NamedTuple):
@@ -39,6 +39,7 @@ def findings(view: View) -> list[Finding]:
         *(() if view.slices is None else _slices(view.slices)),
         *(() if view.trend is None else _trend(view.trend)),
         *_threshold(whole),
+        *_worst_class(whole),
         *_confused(whole),
         *_calibration(whole),
         *_few_rows(whole),
@@ -83,7 +84,7 @@ def _ranking(whole: Classifier) -> Findings:
     interval = whole.interval("roc_auc")
     if interval is None or interval[0] > 0.5:
         return
-    auc = whole.compute(["roc_auc"])["roc_auc"]
+    auc = measure(whole.leaf, "roc_auc")
     detail = f"ROC AUC is {number(auc)} ({wording.span(interval)}), and guessing scores 0.5."
     if auc < 0.5 and against(auc, whole.support.min(), 0.5) > bar(1):
         advice = f"Check that they are the scores of class {wording.label(whole.positive)}."
@@ -163,10 +164,23 @@ def _threshold(whole: Classifier) -> Findings:
     ):
         yield Finding(
             "threshold",
-            f"A threshold of {wording.exact(threshold)} would do better than {wording.exact(whole.threshold)}.",
+            f"A threshold of {exact(threshold)} would do better than {exact(whole.threshold)}.",
             f"F1 would rise from {number(old.f1())} to {number(new.f1())} on these rows, "
             f"with precision {number(new.precision())} and recall {number(new.recall())}.",
         )
+
+
+def _worst_class(whole: Classifier) -> Findings:
+    if len(whole.classes) < 3 or whole.weighted:
+        return
+    hits, rows = whole.counts.tp.astype(float), whole.support.astype(float)
+    other_hits, other_rows = hits.sum() - hits, rows.sum() - rows
+    clear = (below(hits, rows, other_hits, other_rows) > bar(len(rows))) & (whole.predicted > 0)
+    if clear.any():
+        at = int(min(np.flatnonzero(clear), key=lambda at: hits[at] / rows[at]))
+        low, rest = number(hits[at] / rows[at]), number(other_hits[at] / other_rows[at])
+        headline = f"Class {whole.name(at)} is missed clearly more often than the rest."
+        yield Finding("worst_class", headline, f"Its recall is {low}, against {rest} in the other classes.")
 
 
 def _confused(whole: Classifier) -> Findings:
@@ -213,13 +227,15 @@ def _few_rows(whole: Classifier) -> Findings:
             "few_rows", f"The recall of {subject} rests on too few rows.", f"Class {sizes}. {doubt}"
         )
     if whole.target is not None and whole.target not in thin and 0 < whole.predicted[whole.target] < FEW:
-        called = f"Class {whole.name(whole.target)} is predicted for {plural(whole.predicted[whole.target], 'row')}."
+        called = f"The model calls {plural(whole.predicted[whole.target], 'row')} {whole.name(whole.target)}."
         yield Finding("few_rows", "Precision rests on too few rows.", f"{called} {doubt}")
 
 
 def _binning(view: View) -> Findings:
-    for name in filter(view.whole.is_ranking, view.values):
-        _, low, high = view.whole.ranking(parse(name))
+    for name in view.values:
+        if view.whole.scores is None or parse(name).name not in RANKING:
+            continue
+        low, high = view.whole.scores.bounds(name)
         if high - low > 0.01:
             detail = f"Its exact value is from {wording.span((low, high))}. Raise max_bins, or clip outliers."
             yield Finding("binning", f"Binning leaves {wording.metric(name)} uncertain.", detail)

@@ -12,19 +12,21 @@ from fourfold.reporting.view import FEW_CELLS, View
 
 _MOST_TILES, _SMALL_MATRIX, _MOST_CLASSES = 6, 5, 12
 _OUTCOMES = {"TP": "true positives", "FP": "false positives", "FN": "false negatives", "TN": "true negatives"}
+_DOCUMENT = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8">{refresh}
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<title>Classifier report</title><link rel="icon" href="data:,">
+</head><body style="margin: 0; min-height: 100vh; display: grid; color-scheme: light dark">
+{body}
+</body></html>
+"""
 
 
 def document(body: str, refresh: int) -> str:
-    """A whole page. Should some text ever escape its escaping, the policy still lets nothing run or load."""
     reload = f'<meta http-equiv="refresh" content="{refresh:d}">' if refresh else ""
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">"
-        f'{reload}<title>Classifier report</title><link rel="icon" href="data:,">'
-        "<style>:root { color-scheme: light dark } body { margin: 0 } body > div { min-height: 100vh; box-sizing: border-box }</style>"
-        f"</head><body>{body}</body></html>\n"
-    )
+    return _DOCUMENT.format(refresh=reload, body=body)
 
 
 def fragment(view: View, findings: list[Finding], status: str = "") -> str:
@@ -112,8 +114,12 @@ def _table(table: Table) -> str:
         + "</tr>"
         for at, row in enumerate(table.rows)
     )
-    html = f'<div class="scroll"><table class="list"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    return _section(table.title, table.note, html)
+    return _section(table.title, table.note, _grid("list", f"<tr>{head}</tr>", body))
+
+
+def _grid(style: str, head: str, body: str) -> str:
+    table = f'<table class="{style}"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    return f'<div class="scroll">{table}</div>'
 
 
 def _cell(cell: str | Estimate) -> str:
@@ -132,8 +138,11 @@ def _matrix(whole: Classifier) -> str:
         return ""
     shown = whole.excerpt(_MOST_CLASSES)
     names = [escape(whole.name(position)) for position in shown]
+    width = f"width:{0.8 / len(shown):.1%}"
     upright = len(shown) > 2 and max(map(len, names)) * len(shown) > 40
-    head = "".join(f'<th class="label{" long" * upright}"><span>{name}</span></th>' for name in names)
+    head = "".join(
+        f'<th class="label{" long" * upright}" style="{width}"><span>{name}</span></th>' for name in names
+    )
     side = f'<th class="truth" rowspan="{len(shown)}"><span>True</span></th>'
     body = "".join(
         f'<tr>{side * (true == shown[0])}<th class="label" scope="row">{name}</th>'
@@ -143,13 +152,9 @@ def _matrix(whole: Classifier) -> str:
     note = "Blue is right and orange is wrong; deeper means more of the true class."
     if len(shown) < len(whole.labels):
         note = f"The {len(shown)} most confused of {len(whole.labels):,} classes. {note}"
-    return _section(
-        "Confusion matrix",
-        note,
-        f'<div class="scroll"><table class="matrix {"two" if whole.binary else "many" * (len(shown) > _SMALL_MATRIX)}"><thead>'
-        f'<tr><th colspan="2" rowspan="2"></th><th colspan="{len(shown)}">Predicted</th></tr><tr>{head}</tr>'
-        f"</thead><tbody>{body}</tbody></table></div>",
-    )
+    above = f'<tr><th colspan="2" rowspan="2"></th><th colspan="{len(shown)}">Predicted</th></tr>'
+    size = "two" if whole.binary else "many" if len(shown) > _SMALL_MATRIX else ""
+    return _section("Confusion matrix", note, _grid(f"matrix {size}", f"{above}<tr>{head}</tr>", body))
 
 
 def _matrix_cell(whole: Classifier, true: int, predicted: int) -> str:

@@ -26,19 +26,20 @@ def draw(chart: Chart) -> str:
     for i, line in enumerate(sorted(chart.lines, key=lambda line: line.guide)):
         style = "guide" if line.guide else f"s{i % 5}"
         lines.append(f'<g class="{style}">{_paths(line, x, y)}</g>')
+        single = line.dots and len(line.x) == 1
         if line.dots:
             marks += [
-                f'<circle class="{style}" cx="{a:.1f}%" cy="{100 - b:.1f}%" r="{5 if len(line.x) == 1 else 2.5}"/>'
+                f'<circle class="{style}" cx="{a:.1f}%" cy="{100 - b:.1f}%" r="{5 if single else 2.5}"/>'
                 for a, b in zip(_position(line.x, x), _position(line.y, y), strict=True)
                 if np.isfinite(a + b)
             ]
-        shape = " dot" if line.dots and len(line.x) == 1 else ""
-        keys.append(f'<li class="{style}{shape}">{escape(line.name)}</li>')
+        keys.append(f'<li class="{style}{" dot" * single}">{escape(line.name)}</li>')
+    stretched = f'<svg viewBox="0 0 100 100" preserveAspectRatio="none">{"".join(lines)}</svg>'
     return (
         f"<figure><figcaption><h3>{escape(chart.title)}</h3><p>{escape(chart.note)}</p></figcaption>"
         f'<div class="axis">{escape(y.name)}</div><div class="plot">'
-        f'<svg role="img" aria-label="{escape(chart.title)}">{"".join(grid)}'
-        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none">{"".join(lines)}</svg>{"".join(marks)}</svg></div>'
+        f'<svg role="img" aria-label="{escape(chart.title)}">{"".join([*grid, stretched, *marks])}</svg>'
+        "</div>"
         f'<div class="axis x">{escape(x.name)}</div><ul class="keys">{"".join(keys)}</ul></figure>'
     )
 

@@ -18,8 +18,7 @@ def render(view: View, findings: list[Finding]) -> str:
     blocks = [_wrap(", ".join(content.facts(view))), _wrap(content.gist(view))]
     if findings:
         blocks.append("\n".join(["What stands out", *(_wrap(str(found), "  - ") for found in findings)]))
-    rows: list[list[str | Estimate]] = [[name, value] for name, value in content.metrics(view).items()]
-    tables = [Table("Metrics", "", [], rows)]
+    tables = [Table("Metrics", "", [], list(content.metrics(view).items()))]
     if whole.classes and whole.matrix is not None:
         tables.append(_matrix(whole) if len(whole.labels) <= _MOST_CLASSES else content.confused(whole))
     tables.append(content.classes(whole))
@@ -39,7 +38,7 @@ def _wrap(text: str, lead: str = "") -> str:
 def _matrix(whole: Classifier) -> Table:
     assert whole.matrix is not None
     names = [whole.name(position) for position in range(len(whole.labels))]
-    rows: list[list[str | Estimate]] = [
+    rows = [
         [name]
         + [
             wording.amount(count) + f" {whole.cell_name(true, predicted)}" * whole.binary

@@ -12,7 +12,7 @@ from fourfold.accumulators.wrapper import Wrapper
 from fourfold.inputs.rows import show
 from fourfold.metrics.names import parse
 from fourfold.reporting.breakdown import Breakdown
-from fourfold.reporting.classifier import Classifier, Estimate
+from fourfold.reporting.classifier import Classifier, Estimate, measure
 from fourfold.reporting.periods import Periods
 
 # Resampling takes time in proportion to the occupied cells of the matrix. A report must stay quick, so it
@@ -37,12 +37,9 @@ class View:
             self.sliced = acc if isinstance(acc, Sliced) else self.sliced
             self.windowed = acc if isinstance(acc, Windowed) else self.windowed
             acc = acc.total()
-        self.whole = Classifier(acc)
-        self.whole.compute(self.names)  # A metric that it lacks is refused now, not when it is shown.
-
-    @cached_property
-    def values(self) -> dict[str, float]:
-        return self.whole.compute(self.names or self.whole.leaf._default_names())
+        self.whole = Classifier(leaf := acc._overall())
+        # At once, so that a metric which this accumulator lacks is refused now and not when it is shown.
+        self.values = {name: measure(leaf, name) for name in self.names or leaf._default_names()}
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:

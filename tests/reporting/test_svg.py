@@ -1,0 +1,37 @@
+import re
+
+import numpy as np
+import pytest
+
+from fourfold.reporting import svg
+from fourfold.reporting.chart import Axis, Chart, Line
+
+
+def path(x, y, **style):
+    line = Line("line", np.array(x, float), np.array(y, float), **style)
+    return re.search(r'<path d="([^"]*)"', svg.draw(Chart("", "", Axis.over(""), Axis.over(""), [line])))[1]
+
+
+def test_an_undefined_value_is_a_gap():
+    assert path([0, 0.2, 0.5, 0.8, 1], [0, 1, np.nan, 1, 0]) == "M0.0,100.0 20.0,0.0M80.0,0.0 100.0,100.0"
+
+
+def test_steps_hold_each_value_until_the_next():
+    assert path([0, 1], [0, 1], steps=True) == "M0.0,100.0 100.0,100.0 100.0,0.0"
+
+
+def test_a_long_curve_is_thinned_but_keeps_its_ends_and_jumps():
+    x = np.linspace(0, 1, 30_001)
+    points = path(x, x > 0.3).removeprefix("M").split()
+    assert len(points) < 400
+    assert (points[0], points[-1]) == ("0.0,100.0", "100.0,0.0")
+    assert "30.0,100.0 30.0,0.0" in " ".join(points)
+
+
+@pytest.mark.parametrize(
+    "values", [(0.001, 0.004), (300, 850), (-1e9, 3), (7, 7), (1 - 1e-8, 1), (0, 1e-320)]
+)
+def test_an_axis_covers_its_values_with_a_few_distinct_ticks(values):
+    axis = Axis.over("", (*values, np.inf, np.nan))
+    assert axis.low <= values[0] <= values[1] <= axis.high
+    assert 3 <= len({text for _, text in axis.ticks}) == len(axis.ticks) <= 7
