@@ -80,12 +80,15 @@ class Batch:
         """The batch without the rows that are masked out or ignored."""
         if (self.mask is None and ignore is None) or not self.size:
             return self
-        keep = (
-            Batch(self.shape, self.truth, self.truth, None, self.mask, index=self.index)
-            ._rows(0, self.size)
-            .live(ignore)
-        )
-        return self if keep is None else self.take(np.flatnonzero(keep.reshape(self.size, -1).any(-1)))
+        kept = []
+        for rows in Batch(self.shape, self.truth, self.truth, None, self.mask, index=self.index).chunks(
+            0, self.size
+        ):
+            if (keep := rows.live(ignore)) is None:
+                return self
+            kept.append(keep if keep.ndim == 1 else keep.any(-1))
+        positions = np.flatnonzero(np.concatenate(kept))
+        return self if len(positions) == self.size else self.take(positions)
 
     def take(self, positions: Array) -> "Batch":
         """Some of the rows. Nothing is gathered until it is read."""

@@ -52,7 +52,7 @@ class Column:
 
 def from_codes(codes: Array, names: list[Any], absent: "Array | None" = None) -> Column:
     """A dictionary-encoded column. Names that mean "missing" become absent entries."""
-    nulls = [_is_null(name) for name in names]
+    nulls = [is_null(name) for name in names]
     if any(nulls):
         absent = np.array(nulls)[codes] if absent is None else absent | np.array(nulls)[codes]
     return Column(codes, names or [None], absent)
@@ -88,7 +88,7 @@ def _from_nested(array: Array, items: list[Any], argument: str) -> Column:
     for row, (item, length) in enumerate(zip(items, lengths, strict=True)):
         if length == width and np.ndim(item) == 1:
             cells[row] = list(item)
-        elif length is not None or not _is_null(item):
+        elif length is not None or not is_null(item):
             raise InputError(
                 f"{argument} is ragged: row {row} is not a flat row of {width} values like the first. "
                 "Pad the rows to one length, and drop the padding with mask= or ignore="
@@ -99,5 +99,5 @@ def _from_nested(array: Array, items: list[Any], argument: str) -> Column:
 _NULL_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     return type(value).__name__ in _NULL_TYPES or (isinstance(value, float | np.floating) and value != value)

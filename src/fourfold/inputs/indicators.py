@@ -8,7 +8,7 @@ from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.inputs.adapters import as_column, as_row
 from fourfold.inputs.batch import Batch
-from fourfold.inputs.column import Column, _is_null
+from fourfold.inputs.column import Column, is_null
 from fourfold.inputs.label_sets import find_sets, from_sets, from_sparse
 from fourfold.inputs.rows import Rows, show
 from fourfold.inputs.rules import LabelRules
@@ -26,7 +26,7 @@ def indicator_rules(labels: Any, ignore: Any, missing: str) -> LabelRules:
 
 def as_event(data: Any, argument: str) -> Any:
     """One label set or one row of cells, as a batch of one."""
-    return [data] if isinstance(data, set | frozenset | dict) or _is_null(data) else as_row(data, argument)
+    return [data] if isinstance(data, set | frozenset | dict) or is_null(data) else as_row(data, argument)
 
 
 def read_indicators(
@@ -63,7 +63,7 @@ def read_indicators(
 
 def _matrix(data: Any, argument: str, rules: LabelRules, mask: Column | None, scores: bool = False) -> Column:
     if (sets := find_sets(data)) is not None and len(sets):
-        if scores and not all(map(_is_null, sets)):
+        if scores and not all(map(is_null, sets)):
             raise InputError("y_pred holds label sets, but the settings call for a score for each label")
         live: Any = None
         if mask is not None and mask.shape[:1] == (len(sets),):

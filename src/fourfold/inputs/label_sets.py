@@ -8,7 +8,7 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.inputs.column import Column, _is_null
+from fourfold.inputs.column import Column, is_null
 from fourfold.inputs.rows import show
 from fourfold.inputs.rules import LabelRules
 from fourfold.inputs.vocabulary import as_label
@@ -45,7 +45,7 @@ def find_sets(data: Any) -> list[Any] | None:
     objects = str(getattr(data, "dtype", "")).lower() == "object" and len(data.shape) == 1
     if not (objects or isinstance(data, list | tuple)):
         return None
-    first: Any = next((row for row in data if not _is_null(row)), frozenset())
+    first: Any = next((row for row in data if not is_null(row)), frozenset())
     # A dict is a row meant as a set, most often {}, and is refused as one.
     return list(data) if isinstance(first, set | frozenset | dict) else None
 
@@ -57,7 +57,7 @@ def from_sets(sets: list[Any], argument: str, rules: LabelRules, live: "Array | 
     absent = np.zeros(len(sets), bool)
     for row, labels in enumerate(sets):
         if not isinstance(labels, set | frozenset):
-            if not _is_null(labels) and (live is None or live[row]):
+            if not is_null(labels) and (live is None or live[row]):
                 raise InputError(
                     f"{argument} has {show(labels)} at row {row}. Make it a set; the empty one is set()"
                 )
@@ -68,7 +68,7 @@ def from_sets(sets: list[Any], argument: str, rules: LabelRules, live: "Array | 
     owners = np.repeat(np.arange(len(sets)), list(map(len, sets)))
     for entry in np.flatnonzero(columns < 0).tolist():
         member, row = members[entry], owners[entry]
-        if _is_null(member):
+        if is_null(member):
             absent[row] = True
         elif (rules.ignore is None or as_label(member) != rules.ignore) and (live is None or live[row]):
             raise InputError(
