@@ -17,10 +17,8 @@ def run_example(name):
 
 def torchrun(ranks, *program):
     """The finished process. A program that hangs or fails on any rank fails the test."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", *options, f"--master-port={port}", *program]
+    command = [sys.executable, "-m", __name__, *options, *program]
     env = os.environ | {
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]),
@@ -34,3 +32,13 @@ def torchrun(ranks, *program):
             process.terminate()  # torchrun then stops its ranks, which a kill would leave running.
     assert process.returncode == 0, err[-6000:]
     return subprocess.CompletedProcess(command, 0, out, err)
+
+
+if __name__ == "__main__":
+    from torch.distributed import TCPStore, run
+
+    # torchrun's store would listen on every interface, but it shares one that this process already has.
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = TCPStore("127.0.0.1", port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach())
+    run.main([f"--master-port={port}", *sys.argv[1:]])
