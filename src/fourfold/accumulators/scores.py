@@ -2,38 +2,30 @@
 
 import math
 import warnings
-from array import array
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError, MergeError
-from fourfold._types import Array, Label, Traits
-from fourfold.accumulators.base import Commit, Leaf
+from fourfold._errors import InputError
+from fourfold._types import Array, Label
+from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.confusion import Confusion
-from fourfold.accumulators.ledger import Layout, Ledger
+from fourfold.accumulators.ledger import Ledger
 from fourfold.accumulators.methods import average_setting
-from fourfold.accumulators.multilabel import MultiLabel
-from fourfold.inputs.batch import CHUNK_ROWS, Batch
-from fourfold.inputs.indicators import as_event, indicator_rules, read_indicators
-from fourfold.inputs.rows import MAX_WEIGHT, show
-from fourfold.inputs.rules import LabelRules, label_list, label_setting, threshold_setting
-from fourfold.inputs.scores import HIGHEST, LOWEST, Scored, ScoreReader
-from fourfold.inputs.vocabulary import Vocabulary, as_label
-from fourfold.kernels.threads import share_out
+from fourfold.accumulators.scorekeeper import Scorekeeper
+from fourfold.inputs.rows import show
+from fourfold.inputs.rules import label_list, label_setting, threshold_setting
+from fourfold.inputs.scores import FLOAT32
+from fourfold.inputs.vocabulary import Vocabulary
 from fourfold.metrics import calibration, ranking, thresholds
 from fourfold.metrics.intervals import UNDEFINED, unsupported
 from fourfold.metrics.names import CALIBRATION, RANKING, Metric, parse
-from fourfold.state.format import State, require
 
-_FORM, _FLOAT32 = "scores", "float32 scores"  # Traits.
-_MAX_ROWS = 2**53
-_WAITING = 256  # Events that update_one gathers before it adds them as a batch.
 _WIDE = 0.01
 
 
-class Scores(Leaf, stored_as="Scores"):
+class Scores(Scorekeeper, stored_as="Scores"):
     """Keeps what ROC and PR curves, thresholds and calibration need of a model's scores, in fixed memory.
 
     `y_pred` is one score for the positive class, or a score for each class. Results are exact while the
@@ -56,201 +48,6 @@ class Scores(Leaf, stored_as="Scores"):
     >>> scores.roc_auc(), scores.best_threshold("f1"), scores.at(0.35).recall()
     (0.75, 0.35, 1.0)
     """
-
-    def __init__(
-        self,
-        labels: int | Iterable[Any] | None = None,
-        *,
-        positive: Any = None,
-        kind: Literal["probability", "logit", "rank"] = "probability",
-        thresholds: float | Iterable[float] | None = None,
-        multilabel: bool = False,
-        max_bins: int | None = None,
-        calibration_bins: int = 10,
-        ignore: Any = None,
-        missing: Literal["raise", "skip"] = "raise",
-    ) -> None:
-        if kind not in ("probability", "logit", "rank"):
-            raise InputError(f'kind must be "probability", "logit" or "rank"; got {show(kind)}')
-        if not isinstance(multilabel, bool | np.bool_):
-            raise InputError(f"multilabel must be True or False; got {show(multilabel)}")
-        if multilabel and positive is not None:
-            raise InputError("multilabel scores have no positive class. Leave positive= out")
-        self._rules = (
-            indicator_rules(labels, ignore, missing)
-            if multilabel
-            else LabelRules(labels, positive, ignore, missing)
-        )
-        self._kind, self._multilabel, self._ignore = kind, bool(multilabel), self._rules.ignore
-        self._thresholds = _thresholds_setting(
-            (0.0 if kind == "logit" else 0.5) if thresholds is None else thresholds
-        )
-        self._max_bins = None if max_bins is None else _whole(max_bins, "max_bins", 2, 2**30)
-        self._calibration_bins = _whole(calibration_bins, "calibration_bins", 1, 10_000)
-        self._range = (LOWEST, HIGHEST) if kind == "probability" else (-math.inf, math.inf)
-        # These follow from the settings, so copies share them.
-        self._readers: dict[int, ScoreReader] = {}
-        self._layouts: dict[int, Layout] = {}
-        super().__init__(self._rules.traits)
-
-    # Counting.
-
-    def _read(self, y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, **keys: Any) -> Batch:
-        if keys or not self._multilabel:
-            return super()._read(y_true, y_pred, weight, mask, class_axis, **keys)
-        return read_indicators(y_true, y_pred, weight, mask, class_axis, self._rules, scores=True)
-
-    def _as_batch(self, y_true: Any, y_pred: Any, keys: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-        if self._multilabel:
-            return as_event(y_true, "y_true"), as_event(y_pred, "y_pred"), keys
-        return super()._as_batch(y_true, y_pred, keys)
-
-    def _add_one(self, y_true: Any, y_pred: Any, weight: Any, keys: dict[str, Any], traits: Traits) -> bool:
-        narrow = y_pred.__class__ is np.float32
-        if keys or self._columns != 1 or self._multilabel:
-            return False
-        if not (_FLOAT32 in traits if narrow else isinstance(y_pred, float)):
-            return False
-        if not self._range[0] <= float(y_pred) <= self._range[1]:
-            return False
-        if weight is not None and not (isinstance(weight, float | int) and 0 <= weight <= MAX_WEIGHT):
-            return False
-        label = y_true if y_true.__class__ is int and -1 <= y_true <= 1 else as_label(y_true)
-        true = None if label is None else self._rules.is_positive_one(label, traits)
-        if true is None:
-            return False
-        if self._waiting_as != (narrow, weight is not None) or len(self._waiting) >= 3 * _WAITING:
-            self._current()
-            self._waiting_as = (narrow, weight is not None)
-        self._waiting.extend((y_pred, true, weight or 0))
-        self._count += 1
-        return True
-
-    def _prepare(self, batch: Batch, traits: Traits) -> Commit:
-        reader = self._readers.get(batch.columns)
-        if reader is None:
-            reader = ScoreReader(self._rules, self._kind, self._multilabel, batch.columns)
-            self._readers[batch.columns] = reader
-        layout, form = self._layout(reader.columns), _describe(reader.columns)
-        before = _describe(self._columns) if self._columns else traits.get(_FORM, form)
-        if before != form:
-            raise InputError(f"y_pred has {form} a row, but earlier rows had {before}. Keep to one form")
-        # A long batch is counted apart and then merged, which repays its cost at several rows to a bin.
-        apart = batch.size > 4 * min(layout.max_bins, CHUNK_ROWS // 2)
-
-        def fill(start: int, stop: int) -> tuple[list[Scored] | Ledger, int, int]:
-            counted, count, skipped = self._beside(layout) if apart else [], 0, 0
-            for rows in batch.chunks(start, stop):
-                scored, missing = reader.read(rows, traits)
-                count, skipped = count + rows.size, skipped + missing
-                if scored is not None:
-                    if scored.scores.itemsize == 4:
-                        traits[_FLOAT32] = "seen"
-                    counted.append(scored) if isinstance(counted, list) else counted.add(scored)
-            return counted, count, skipped
-
-        worth = layout.columns * min(CHUNK_ROWS, 2**32 // (layout.columns * layout.max_bins)) // 2**15
-        shares = share_out(fill, batch.size, worth if apart else 0)
-        count, skipped = sum(share[1] for share in shares), sum(share[2] for share in shares)
-        if not count:
-            return lambda: self._advance(0, skipped)
-        traits[_FORM] = form
-        decisions = self._decisions or self._new_decisions(layout.columns)
-        decide = decisions and decisions._prepare(batch, traits)
-
-        def commit() -> None:
-            ledger = self._open(layout.columns, decisions)
-            for counted, *_ in shares:
-                if isinstance(counted, Ledger):
-                    ledger.merge(counted)
-                else:
-                    for scored in counted:
-                        ledger.add(scored)
-            if decisions and decide:
-                decide()
-                decisions._skipped = 0  # It misses the batches in which every row is skipped.
-            self._advance(count, skipped)
-
-        return commit
-
-    def _prepare_merge(self, other: Self) -> Commit:
-        if not other._columns:
-            return lambda: self._advance(0, other._skipped)
-        if self._columns not in (0, other._columns):
-            raise MergeError(
-                f"cannot merge: one has {_describe(self._columns)} a row and the other "
-                f"{_describe(other._columns)}. Count both from data of the same form"
-            )
-        if self._count + other._count > _MAX_ROWS:
-            raise MergeError("cannot merge: the count of a Scores would pass 2**53 rows")
-        decisions = self._decisions or self._new_decisions(other._columns)
-        decide = decisions and decisions._prepare_merge(other._decisions)
-
-        def commit() -> None:
-            self._open(other._columns, decisions).merge(other._current())
-            if decide:
-                decide()
-            self._advance(other._count, other._skipped)
-
-        return commit
-
-    def _advance(self, count: int, skipped: int) -> None:
-        self._count += count
-        self._skipped += skipped
-
-    def _layout(self, columns: int) -> Layout:
-        if columns not in self._layouts:
-            multiclass, cuts = columns > 1 and not self._multilabel, np.sort(self._thresholds)
-            self._layouts[columns] = Layout(
-                columns, multiclass, self._kind, cuts, self._max_bins, self._calibration_bins
-            )
-        return self._layouts[columns]
-
-    def _new_decisions(self, columns: int) -> Any:
-        """What counts whole rows, which the columns cannot: by their argmax, or at the first threshold."""
-        if columns == 1 and not self._multilabel:
-            return None
-        settings = self._rules.settings()
-        settings["labels"] = settings["labels"] or columns
-        if not self._multilabel:
-            return Confusion(**settings)
-        del settings["positive"]
-        return MultiLabel(**settings, threshold=self._thresholds[0])
-
-    def _open(self, columns: int, decisions: Any) -> Ledger:
-        if self._ledger is None:
-            self._columns, self._decisions, self._ledger = columns, decisions, Ledger(self._layout(columns))
-        return self._ledger
-
-    def _beside(self, layout: Layout) -> Ledger:
-        """An empty ledger that is to be merged into ours, and so need be no finer."""
-        ledger = Ledger(layout)
-        for theirs, ours in zip(ledger.sketches, self._ledger.sketches if self._ledger else (), strict=False):
-            theirs.shift = ours.shift
-        return ledger
-
-    def _current(self) -> Ledger:
-        """The ledger with every event in it. Before the first row it is a stand-in."""
-        if self._ledger is None:
-            return Ledger(self._layout(self._width()))
-        if self._waiting:
-            (narrow, weighted), events = self._waiting_as, np.array(self._waiting).reshape(-1, 3)
-            scores = events[:, :1].astype(np.float32 if narrow else np.float64)
-            weights = events[:, 2].copy() if weighted else None
-            self._ledger.add(Scored(scores, events[:, 1:2].astype(np.uint8), weights))
-            del self._waiting[:]
-        return self._ledger
-
-    def _clear(self) -> None:
-        self._columns = 0
-        self._ledger: Ledger | None = None
-        self._decisions: Any = None
-        self._waiting, self._waiting_as = array("d"), (False, False)
-
-    def _scale(self, factor: float) -> None:
-        self._current().scale(factor)
-        if self._decisions:
-            self._decisions._scale(factor)
 
     # The form.
 
@@ -275,6 +72,9 @@ class Scores(Leaf, stored_as="Scores"):
         if self._columns or declared is None:
             return self._columns or 1
         return declared.size if self._multilabel or self._rules.positive_among(declared) is None else 1
+
+    def _current(self) -> Ledger:
+        return self._ledger or Ledger(self._layout(self._width()))
 
     def _classes(self) -> Vocabulary:
         return self._rules.declared or Vocabulary(np.arange(self._columns))
@@ -317,7 +117,7 @@ class Scores(Leaf, stored_as="Scores"):
     def average_precision(
         self, average: str | None = "binary", *, labels: Iterable[Any] | None = None
     ) -> Any:
-        """The sum of precision over the steps in recall, without interpolation. The rest is as in `roc_auc`."""
+        """The sum of precision over the steps in recall, not interpolated. Arguments are as in `roc_auc`."""
         return self._rank(Metric("average_precision", average_setting(average)), labels)
 
     def ks(self, average: str | None = "binary", *, labels: Iterable[Any] | None = None) -> Any:
@@ -352,7 +152,7 @@ class Scores(Leaf, stored_as="Scores"):
     def _curve(self, label: Any) -> tuple[ranking.Bins, Array]:
         with self._lock, np.errstate(over="ignore"):
             bins = self._current().bins(self._columns_for(label))
-            return bins, thresholds.sure_edges(bins, _FLOAT32 in self._traits)
+            return bins, thresholds.sure_edges(bins, FLOAT32 in self._traits)
 
     def _rank(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None = None) -> Any:
         value, low, high = self._measure(metric, labels, fill)
@@ -398,8 +198,9 @@ class Scores(Leaf, stored_as="Scores"):
             if listed is not None and self._column(self.positive) not in listed:
                 raise InputError('labels= leaves out the positive class. Choose average="macro", or None')
             return [self._column(self.positive)]
-        averaged = metric.average is not None and self._form() == "multiclass" and self._ignore is not None
-        ignored = self._classes().code(self._ignore) if averaged and self._ignore is not None else -1
+        ignored = -1
+        if self._ignore is not None and metric.average is not None and self._form() == "multiclass":
+            ignored = self._classes().code(self._ignore)
         return listed or [column for column in range(self._width()) if column != ignored]
 
     # Calibration.
@@ -417,7 +218,7 @@ class Scores(Leaf, stored_as="Scores"):
         return self._calibrated(Metric("ece"), label)
 
     def calibration_curve(self, label: Any = None) -> tuple[Array, Array]:
-        """The share of positives, and the mean probability, in each occupied bin. Multiclass: the top label."""
+        """The share of positives and the mean probability in each bin; for multiclass, of the top label."""
         return calibration.curve(self._calibration(Metric("calibration_curve"), label)[1])
 
     def _calibrated(self, metric: Metric, label: Any = None) -> float:
@@ -457,8 +258,10 @@ class Scores(Leaf, stored_as="Scores"):
             else:
                 threshold = self._thresholds[0] if threshold is None else threshold_setting(threshold)
                 cells = self._cells_at(ledger, self._columns_for(label), threshold)
-                own = {"positive": rules.positive if label is None or form == "binary" else label}
-                table = Confusion(**({} if self._multilabel else rules.settings() | own), threshold=threshold)
+                settings = {} if self._multilabel else rules.settings()
+                if form == "multiclass" and label is not None:
+                    settings["positive"] = label
+                table = Confusion(**settings, threshold=threshold)
                 count = self._count
                 if self._multilabel:
                     count = count * len(self._columns_for(label)) if ledger.weighted else int(cells.sum())
@@ -472,7 +275,7 @@ class Scores(Leaf, stored_as="Scores"):
         if threshold in self._thresholds:
             cells, below = ledger.sums.cells[columns].sum(0), sorted(self._thresholds).index(threshold) + 1
             return np.stack([cells[:below].sum(0), cells[below:].sum(0)], 1)
-        narrow = _FLOAT32 in self._traits
+        narrow = FLOAT32 in self._traits
         each = [thresholds.counts_at(ledger.bins([c]), np.array([threshold]), narrow) for c in columns]
         tp, fp, fn, tn = np.sum(each, (0, 2))
         return np.array([[tn, fp], [fn, tp]])
@@ -493,7 +296,7 @@ class Scores(Leaf, stored_as="Scores"):
         """
         with self._lock, np.errstate(all="ignore"):
             bins = self._current().bins(self._columns_for(label))
-            return thresholds.best(bins, _FLOAT32 in self._traits, name, at_least, fp_cost, fn_cost)
+            return thresholds.best(bins, FLOAT32 in self._traits, name, at_least, fp_cost, fn_cost)
 
     # Metrics by name.
 
@@ -532,11 +335,10 @@ class Scores(Leaf, stored_as="Scores"):
             _refuse_top_k([metric])
             return self._counted()._interval(metric, level)
         ledger, ranked = self._current(), metric.name in RANKING
-        columns = (
-            self._covered(metric, None)
-            if ranked
-            else range(len(self._calibration(metric, None)) and len(ledger.sums.losses))
-        )
+        if ranked:
+            columns = self._covered(metric, None)
+        else:
+            sums, columns = self._calibration(metric, None), list(range(len(ledger.sums.losses)))
         if ledger.weighted:
             raise unsupported("intervals assume unweighted rows, and these counts are weighted")
         if not self._count:
@@ -547,67 +349,11 @@ class Scores(Leaf, stored_as="Scores"):
             )
         with np.errstate(all="ignore"):
             if ranked:
-                return ranking.interval(metric.name, ledger.bins(list(columns)), level)
-            return calibration.interval(metric.name, *self._calibration(metric, None), level)
-
-    # Saving.
-
-    def _settings(self) -> dict[str, Any]:
-        return self._rules.settings() | {
-            "kind": self._kind,
-            "thresholds": list(self._thresholds),
-            "multilabel": self._multilabel,
-            "max_bins": self._max_bins,
-            "calibration_bins": self._calibration_bins,
-        }
-
-    def _nbytes(self) -> int:
-        held = self._current().nbytes if self._columns else 0
-        return held + (self._decisions._nbytes() if self._decisions else 0)
-
-    def _dump(self) -> State:
-        arrays = self._current().dump() if self._columns else {}
-        children = [self._decisions._dump()] if self._decisions else []
-        return State({"count": self._count, "skipped": self._skipped}, arrays, children)
-
-    def _restore(self, state: State) -> None:
-        self._count, self._skipped = state.natural("count"), state.natural("skipped")
-        require(self._count <= _MAX_ROWS and bool(self._count) == bool(state.arrays), "its count is wrong")
-        if not self._count:
-            return
-        columns, declared = len(state.array("sizes", "i", None)), self._rules.declared
-        given = columns if columns > 1 or self._multilabel else 0
-        fits = columns and (not given or declared is None or declared.size == given)
-        fits = fits and ScoreReader(self._rules, self._kind, self._multilabel, given).columns == columns
-        require(bool(fits), "its columns contradict its settings")
-        self._ledger = Ledger.restore(self._layout(columns), state, self._count, self._multilabel)
-        self._columns, self._decisions = columns, self._new_decisions(columns)
-        require(len(state.children) == bool(self._decisions), "it lacks the counts of whole rows")
-        if self._decisions:
-            self._decisions._restore(state.children[0])
-            require(self._decisions._totals() == (self._count, 0), "its counts do not add up to its rows")
-
-
-def _describe(columns: int) -> str:
-    return "one score" if columns == 1 else f"{columns} scores"
+                return ranking.interval(metric.name, ledger.bins(columns), level)
+            return calibration.interval(metric.name, *sums, level)
 
 
 def _refuse_top_k(metrics: Iterable[Metric]) -> None:
     for metric in metrics:
         if metric.name == "top_k_accuracy" and metric.option > 1:
             raise InputError(f"Scores does not count top-k accuracy. Use Confusion(top_k=({metric.option},))")
-
-
-def _whole(value: Any, argument: str, low: int, high: int) -> int:
-    if not isinstance(value, int | np.integer) or not low <= value <= high:
-        raise InputError(f"{argument} must be a whole number from {low} to {high:,}; got {show(value)}")
-    return int(value)
-
-
-def _thresholds_setting(given: Any) -> tuple[float, ...]:
-    """The first threshold, and then the others in order."""
-    single = not isinstance(given, Iterable) or isinstance(given, str) or getattr(given, "shape", None) == ()
-    values = [threshold_setting(value, "each of thresholds") for value in ([given] if single else given)]
-    if not 1 <= len(values) <= 10_000:
-        raise InputError(f"thresholds must hold from 1 to 10,000 numbers; got {len(values):,}")
-    return (values[0], *sorted(set(values) - {values[0]}))

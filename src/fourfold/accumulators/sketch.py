@@ -3,11 +3,10 @@
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels.sketch import clear_table, find_keys, gather_bins, insert_bins, insert_rows
+from fourfold.kernels.sketch import EMPTY, gather, insert, to_keys, to_scores
 from fourfold.state.format import require
 
-UNWEIGHTED: Array = np.empty(0)
-_NO_SLOTS: Array = np.array([[np.inf, -np.inf, 0, 0]])
+_NO_SLOTS: Array = np.tile(np.array([EMPTY, 0, 0, 0]), (8, 1))
 
 
 class Sketch:
@@ -28,108 +27,94 @@ class Sketch:
     def nbytes(self) -> int:
         return self._table.nbytes
 
-    def bins(self) -> Array:
-        """Rows of (lowest, highest, negatives, positives), from the lowest score up."""
-        bins = self._gather()
-        return bins.take(bins[:, 0].argsort(), 0)
+    def bins(self) -> tuple[Array, Array]:
+        """Each bin's lowest and highest score, and its negatives and positives, from the lowest bin up."""
+        keys, sums = self._gather()
+        order, edges = keys[:, 0].argsort(), np.empty(keys.shape)
+        if self.size:
+            to_scores(keys.take(order, 0).ravel(), self.mirrored, edges.ravel())
+        return edges, sums.take(order, 0)
 
-    def add_rows(self, scores: Array, truth: Array, weights: Array) -> None:
-        """Add checked float32 or float64 scores. `truth` is 0, 1, or 2 for a row to leave out."""
-        if len(weights):
-            self._weigh()
-        insert = insert_rows[scores.dtype]
+    def add(self, keys: Array, truth: Array, weights: Array) -> None:
+        """Add the keys of checked scores. `truth` is 0, 1, or 2 to leave one out. No `weights` is all 1."""
         while True:
-            done, room = insert(
-                scores, truth, weights, self._table, self._limit - self.size, self.shift, self.mirrored
-            )
+            done, room = insert[None](keys, truth, weights, self._table, self._limit - self.size, self.shift)
             self.size = self._limit - room
-            if done == len(scores):
+            if done == len(keys):
                 return
-            scores, truth, weights = scores[done:], truth[done:], weights[done:]
-            if not self._grow(len(scores)):
-                wanted = (truth < 2) & (weights > 0) if len(weights) else truth < 2
-                self._coarsen(scores[wanted])
+            keys, truth, weights = keys[done:], truth[done:], weights[done:]
+            self._make_room(keys, truth)
 
     def merge(self, other: "Sketch") -> None:
-        if other._table.shape[1] > 4:
-            self._weigh()
-        if not other.size:
-            return
         alike = other.max_bins == self.max_bins and other._table.shape[1] == self._table.shape[1]
         if alike and not self.size and self.shift <= other.shift:
             self._table, self._limit = other._table.copy(), other._limit
             self.size, self.shift = other.size, other.shift
-            return
-        if other.shift > self.shift:
-            self.shift = other.shift
-            self._rebuild(self._limit)
-        self._add_bins(other._gather())
+        elif other.size:
+            if other.shift > self.shift:
+                self._rebuild(self._limit, other.shift)
+            self._add_bins(*other._gather())
+
+    def weigh(self) -> None:
+        """Make room for the rounding errors of sums of weights."""
+        self._table = np.concatenate([self._table, np.zeros((len(self._table), 2), np.int64)], 1)
 
     def scale(self, factor: float) -> None:
-        self._weigh()
-        self._table[:, 2:] *= factor
+        """Multiply every weight, after `weigh`."""
+        self._table.view(np.float64)[:, 2:] *= factor
 
-    def restore(self, bins: Array, weighted: bool) -> None:
-        """Fill an empty sketch from what `bins` returned, which is not trusted."""
-        low, high = self._keys(bins[:, 0]), self._keys(bins[:, 1])
+    def restore(self, edges: Array, sums: Array) -> None:
+        """Fill an empty sketch from what `bins` returned. Only the range of each value is checked already."""
+        keys = keys_of(edges, self.mirrored)
+        low, high = keys.T
         # The shift is the least that fits, so some bin holds two keys that differ in its top dropped bit.
         spans = (low ^ high).view(np.uint64)
         self.shift = int(spans.max(initial=0)).bit_length()
-        require(self.shift < 64 and len(bins) <= self.max_bins, "its bins are too wide or too many")
+        require(self.shift < 64 and len(keys) <= self.max_bins, "its bins are too wide or too many")
         ordered = (low <= high).all() and (high[:-1] >> self.shift < low[1:] >> self.shift).all()
         require(bool(ordered), "its bins are out of order")
         if self.shift:
-            finer = len(bins) + np.count_nonzero(spans >> np.uint64(self.shift - 1))
+            finer = len(keys) + np.count_nonzero(spans >> np.uint64(self.shift - 1))
             require(bool(finer > self.max_bins), "its bins are wider than they need be")
-        if weighted:
-            self._weigh()
-        self._add_bins(bins)
+        self._add_bins(keys, sums)
 
-    def _add_bins(self, bins: Array) -> None:
-        if len(bins) > self._limit:
-            self._rebuild(min(len(bins), self.max_bins))
-        while len(bins):
-            done, room = insert_bins(bins, self._table, self._limit - self.size, self.shift, self.mirrored)
-            self.size, bins = self._limit - room, bins[done:]
-            if len(bins) and not self._grow(len(bins)):
-                self._coarsen(bins[:, 0])
+    def _add_bins(self, keys: Array, sums: Array) -> None:
+        """A bin goes in as two rows: its negatives at its lowest key, and its positives at its highest."""
+        if len(keys):
+            self.add(keys.ravel(), np.frombuffer(b"\0\1" * len(keys), np.uint8), sums.ravel())
 
-    def _grow(self, waiting: int) -> bool:
-        """Make room for more bins, unless there is already room for `max_bins`."""
-        if self._limit == self.max_bins:
-            return False
-        wanted = min(self.size + waiting, 8 * self.size + 64)
-        self._rebuild(min(max(wanted, 2 * self.size, 8), self.max_bins))
-        return True
+    def _make_room(self, waiting: Array, truth: Array) -> None:
+        """Grow or coarsen a full table, in which the first of the `waiting` keys has no bin."""
+        bins, shift = self.size + len(waiting), self.shift
+        if self._limit == self.max_bins and shift:
+            shift += 1
+        elif bins > min(2 * self._limit + 64, self.max_bins):  # Looking ahead saves dozens of steps.
+            keys = np.concatenate([self._gather()[0][:, 0], waiting[truth < 2]])
+            keys.sort()
+            # Neighbours stay apart while their highest differing bit is kept, and max_bins - 1 pairs may.
+            gaps = (keys[1:] ^ keys[:-1]).view(np.uint64)
+            if len(gaps) >= self.max_bins:
+                gaps.partition(-self.max_bins)
+                shift = max(int(gaps[-self.max_bins]).bit_length(), shift)
+            bins = self.max_bins if shift > self.shift else int(np.count_nonzero(gaps >= 2**shift)) + 1
+        self._rebuild(min(max(bins, 2 * self._limit, 8), self.max_bins), shift)
 
-    def _coarsen(self, waiting: Array) -> None:
-        """Raise the shift to fit the `waiting` scores too. Looking ahead saves a dozen small steps."""
-        keys = self._keys(np.concatenate([self._gather()[:, 0], waiting + 0.0])) >> self.shift
-        keys.sort()
-        # Neighbours stay apart while their highest differing bit is kept, and max_bins - 1 pairs may.
-        gaps = (keys[1:] ^ keys[:-1]).view(np.uint64)
-        gaps.partition(-self.max_bins)
-        self.shift += int(gaps[-self.max_bins]).bit_length()
-        self._rebuild(self._limit)
-
-    def _rebuild(self, limit: int) -> None:
+    def _rebuild(self, limit: int, shift: int) -> None:
         bins = self._gather()
-        table = np.empty((limit * 7 // 4 + 1, self._table.shape[1]))
-        clear_table(table)
-        _, room = insert_bins(bins, table, limit, self.shift, self.mirrored)
-        self._table, self._limit, self.size = table, limit, limit - room
+        table = np.zeros((limit * 7 // 4 + 8, self._table.shape[1]), np.int64)
+        table[:, 0] = EMPTY
+        self._table, self._limit, self.size, self.shift = table, limit, 0, shift
+        self._add_bins(*bins)
 
-    def _weigh(self) -> None:
-        if self._table.shape[1] == 4:
-            self._table = np.concatenate([self._table, np.zeros((len(self._table), 2))], 1)
-
-    def _gather(self) -> Array:
-        bins = np.empty((self.size + 1, 4))
+    def _gather(self) -> tuple[Array, Array]:
+        keys, sums = np.empty((2, self.size + 1, 2), np.int64)
         if self.size:
-            gather_bins(self._table, bins)
-        return bins[:-1]
+            gather[None](self._table, keys, sums)
+        return keys[:-1], sums[:-1].view(np.float64)
 
-    def _keys(self, scores: Array) -> Array:
-        keys = np.empty(len(scores), np.int64)
-        find_keys(scores, self.mirrored, keys)
-        return keys
+
+def keys_of(scores: Array, mirrored: bool) -> Array:
+    """The key of each of a C-contiguous array of scores."""
+    keys = np.empty(scores.shape, np.int64)
+    to_keys[scores.dtype](scores.ravel(), mirrored, keys.ravel())
+    return keys

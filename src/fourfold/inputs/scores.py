@@ -14,13 +14,15 @@ from fourfold.inputs.vocabulary import Vocabulary
 from fourfold.kernels.scoring import log_odds
 
 LOWEST, HIGHEST = -1e-4, 1 + 1e-4  # Of a probability: a sum or a softmax in float32 can stray past 1.
+FLOAT32 = "float32 scores"
+"""A trait: whether some scores meet thresholds in float32. Log-odds do not, being computed in float64."""
 
 
 class Scored(NamedTuple):
     """Checked rows. The matrices are C-contiguous, with a column for each class."""
 
     scores: Array
-    """What is ranked, as float32 or float64."""
+    """float32 or float64."""
     truth: Array
     """uint8: 0, 1, or 2 for a cell that is left out."""
     weights: "Array | None"
@@ -68,25 +70,24 @@ class ScoreReader:
         if self.multilabel:
             truth = truth if live is None else np.where(live, truth, np.uint8(2))
         elif self.given:
-            labels = rows.labels("y_true", rows.truth, traits)
+            labels = rows.labels("y_true", rows.truth, traits if self.rules.traits else {})
             codes = self._classes.encode(rows, "y_true", rows.truth, labels)
             truth = codes[:, None] == np.arange(self.given)
             if self._positive_column is not None:
+                scores = log_odds(scores) if self.kind == "logit" else scores
                 scores, truth = (np.ascontiguousarray(a[:, self._positive_column]) for a in (scores, truth))
                 self.rules.is_positive(rows, traits)  # It records that the negative label is 0, not -1.
         else:
             truth = self.rules.is_positive(rows, traits)
+        if scores.itemsize == 4 and (self.kind != "logit" or self.multilabel or self.columns == 1):
+            traits[FLOAT32] = "seen"
         shape = (rows.size, self.columns)
         return Scored(scores.reshape(shape), truth.view(np.uint8).reshape(shape), rows.weights()), skipped
 
     def _scores(self, rows: Rows) -> Array:
-        scores = np.require(rows.numbers("y_pred", rows.pred), None, "CA")
+        scores = np.ascontiguousarray(rows.numbers("y_pred", rows.pred))
         if self.kind == "probability" and not LOWEST <= float(scores.min()) <= float(scores.max()) <= HIGHEST:
             bad = (scores < np.float64(LOWEST)) | (scores > np.float64(HIGHEST))
             remedy = ', which is not a probability. Set kind="logit" for logits, or kind="rank" for any score'
             raise rows.refuse("y_pred", rows.pred, bad, remedy)
-        if self.kind == "logit" and self.given and not self.multilabel:
-            odds = np.empty(scores.shape)
-            log_odds[scores.dtype](scores, odds)
-            return odds
         return scores

@@ -1,11 +1,12 @@
 """Sums over checked scores: counts between thresholds, losses and calibration.
 
-`scores` and `truth` have a column for each class. A truth is 0, 1, or 2 for a cell to leave out. Empty
-`weights` are all 1. `losses` receives the sums of log loss, its square, Brier's score and its square, and a
-bin of `calibration` its negatives, its positives and the sum of its probabilities.
+A truth is 0, 1, or 2 for a cell to leave out. Empty `weights` are all 1. `losses` receives the sums of log
+loss, its square, Brier's score and its square, and a bin of `calibration` its negatives, its positives and
+the sum of its probabilities. Loops that compute are apart from those that scatter, so they vectorise.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,123 +14,181 @@ from fourfold._types import Array
 from fourfold.kernels.compiler import helper, kernel
 
 _EPSILON = 2.0**-52
+_LN2_HIGH = 0.693145751953125  # It has few bits, so its multiples are exact.
+_LN2_LOW = 1.4286068203094172e-06
+_ROOT_HALF = 0x3FE6A09E667F3BCD  # The bits of the square root of 0.5.
 _MAX_LOSS = 1e50  # Weighted sums of its square stay finite.
+
+
+@kernel("const float64[:,:], float64, float64")
+def are_plain(events: Array, low: float, high: float) -> bool:
+    """Whether every row has a score from `low` to `high`, and then a truth of 0 or 1."""
+    plain = True
+    for i in range(len(events)):
+        plain &= (low <= events[i, 0]) & (events[i, 0] <= high) & ((events[i, 1] == 0) | (events[i, 1] == 1))
+    return plain
+
+
+@helper
+def _count_at(scores: Array, truth: Array, threshold: float, cells: Array) -> None:
+    """The usual case needs no scattering. A chunk has fewer than 2**31 rows."""
+    rows = positives = passed = both = np.int32(0)
+    for i in range(len(scores)):
+        live, positive, passes = truth[i] < 2, truth[i] == 1, scores[i] >= threshold
+        rows, positives = np.int32(rows + live), np.int32(positives + positive)
+        passed, both = np.int32(passed + (live & passes)), np.int32(both + (positive & passes))
+    cells[0, 0], cells[0, 1] = rows - passed - positives + both, positives - both
+    cells[1, 0], cells[1, 1] = passed - both, both
 
 
 @kernel("const T[:,:], const uint8[:,:], const float64[:], const float64[:], float64[:,:,:]")
 def count_between(scores: Array, truth: Array, weights: Array, thresholds: Array, cells: Array) -> None:
-    """Add each score to `cells[column, how many of the sorted thresholds it passes, truth]`."""
-    for i in range(scores.shape[0]):
-        weight = weights[i] if len(weights) else 1.0
-        for j in range(scores.shape[1]):
-            passed, span = 0, len(thresholds)
-            while span > 1:
-                passed += span // 2 * (scores[i, j] >= thresholds[np.uint64(passed + span // 2)])
-                span -= span // 2
-            passed += scores[i, j] >= thresholds[np.uint64(passed)]
-            if truth[i, j] < 2:
-                cells[j, np.uint64(passed), truth[i, j]] += weight
+    """Count (column, row) scores in zeroed `cells[column, sorted thresholds passed, truth]`."""
+    passed = np.empty(scores.shape[1], np.uint16)
+    for j in range(scores.shape[0]):
+        if len(thresholds) == 1 and not len(weights):
+            _count_at(scores[j], truth[j], thresholds[0], cells[j])
+            continue
+        # A binary search, a step at a time for all the rows. Every row's first step is the same.
+        span = len(thresholds) // 2
+        step, middle = len(thresholds) - span, thresholds[span]
+        for i in range(len(passed)):
+            passed[i] = step * (scores[j, i] >= middle)
+        while span:
+            step, span = span - span // 2, span // 2
+            for i in range(len(passed)):
+                passed[i] += step * (scores[j, i] >= thresholds[np.uint64(passed[i] + span)])
+        for i in range(len(passed)):
+            if truth[j, i] < 2:
+                cells[j, passed[i], truth[j, i]] += weights[i] if len(weights) else 1.0
+
+
+# `_exp` and `_log` are exact to about the last bit, like the C library's, but they vectorise. Their series
+# are written out because numba warns when it inlines a loop twice.
 
 
 @helper
-def _probability(score: float, logit: bool) -> float:
-    if logit:
-        return 1.0 / (1.0 + math.exp(-score))
-    return min(max(score, 0.0), 1.0)
+def _exp(x: float) -> Any:
+    """For x <= 0."""
+    power = np.int32(max(x, -708.0) * (1 / math.log(2)) - 0.5)
+    r = (max(x, -708.0) - power * _LN2_HIGH) - power * _LN2_LOW
+    late = 1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800 + r * (1 / 479001600 + r * (1 / 6227020800))))
+    middle = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * late)))
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * middle))))
+    return series * np.int64((power + 1023) << 52).view(np.float64) * (x > -708.0)
 
 
 @helper
-def _log_loss(score: float, logit: bool) -> float:
-    """The loss of giving the true outcome this score. An infinite logit is a probability of 0 or 1."""
-    if not logit:
-        return -math.log(min(max(score, _EPSILON), 1.0 - _EPSILON))
-    if score == -math.inf:
-        return -math.log(_EPSILON)
-    return min(max(-score, 0.0), _MAX_LOSS) + math.log1p(math.exp(-abs(score)))
+def _log(x: float) -> Any:
+    """For a normal, positive x."""
+    bits: Any = np.float64(x).view(np.int64)
+    power = (bits - _ROOT_HALF) >> 52
+    rest = np.int64(bits - (power << 52)).view(np.float64)
+    ratio = (rest - 1.0) / (rest + 1.0)
+    s = ratio * ratio
+    late = 2 / 11 + s * (2 / 13 + s * (2 / 15 + s * (2 / 17 + s * (2 / 19))))
+    series = 2 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9 + s * late))))
+    return np.int32(power) * math.log(2) + ratio * series
 
 
 @helper
-def _record(losses: Array, j: int, log_loss: float, brier: float, weight: float) -> None:
-    losses[j, 0] += weight * log_loss
-    losses[j, 1] += weight * log_loss * log_loss
-    losses[j, 2] += weight * brier
-    losses[j, 3] += weight * brier * brier
+def _log1p(x: float) -> Any:
+    return _log(1.0 + x) + (x - ((1.0 + x) - 1.0)) / (1.0 + x)
 
 
 @helper
-def _calibrate(calibration: Array, j: int, p: float, true: int, weight: float) -> None:
-    """Bins are closed on the right, and their edges are those of `linspace` to the last bit."""
-    bins = calibration.shape[1]
-    nearest = int(p * bins + 0.5)
-    k = np.uint64(min(max(nearest - (p <= nearest * (1.0 / bins)), 0), bins - 1))
-    calibration[j, k, true] += weight
-    calibration[j, k, 2] += weight * p
+def _sigmoid(logit: float, tail: float) -> float:
+    """`tail` is `_exp(-abs(logit))`."""
+    return max(tail, 1.0 * (logit >= 0)) / (1.0 + tail)
 
 
-@kernel("const T[:,:], const uint8[:,:], const float64[:], boolean, float64[:,:], float64[:,:,:]")
-def sum_binary(
-    scores: Array, truth: Array, weights: Array, logit: bool, losses: Array, calibration: Array
-) -> None:
-    """Each column is a binary problem of its own."""
-    for i in range(scores.shape[0]):
-        weight = weights[i] if len(weights) else 1.0
-        for j in range(scores.shape[1]):
-            true, score = truth[i, j], np.float64(scores[i, j])
-            if true < 2:
-                p, y = _probability(score, logit), np.float64(true)
-                own = score * (2 * y - 1) if logit else abs(1 - y - p)
-                _record(losses, j, _log_loss(own, logit), (p - y) * (p - y), weight)
-                _calibrate(calibration, j, p, true, weight)
+@kernel("const T[:], const uint8[:], float64[:,:]")
+def probability_terms(scores: Array, truth: Array, terms: Array) -> None:
+    """Fill three rows with each score's probability, log loss and Brier's score."""
+    for i in range(len(scores)):
+        p, y = min(max(np.float64(scores[i]), 0.0), 1.0), np.float64(truth[i])
+        terms[0, i], terms[2, i] = p, (p - y) * (p - y)
+        terms[1, i] = -_log(min(max(abs(1.0 - y - p), _EPSILON), 1.0 - _EPSILON))
 
 
-@kernel("const T[:,:], const uint8[:,:], const float64[:], boolean, float64[:,:], float64[:,:,:]")
-def sum_multiclass(
-    scores: Array, truth: Array, weights: Array, logit: bool, losses: Array, calibration: Array
-) -> None:
-    """One column of each row is true, and calibration is that of the top one. Logits come as log-odds."""
-    scale = 0.5 if scores.shape[1] == 2 else 1.0  # As in scikit-learn, so that it equals the binary score.
-    for i in range(scores.shape[0]):
-        weight = weights[i] if len(weights) else 1.0
+@kernel("const T[:], const uint8[:], float64[:,:]")
+def logit_terms(scores: Array, truth: Array, terms: Array) -> None:
+    """`probability_terms` for logits. Only an infinite one has its loss clipped, as a probability of 0."""
+    for i in range(len(scores)):
+        logit = np.float64(scores[i])
+        wrong, tail = -logit if truth[i] else logit, _exp(-abs(logit))
+        terms[0, i], terms[2, i] = _sigmoid(logit, tail), _sigmoid(wrong, tail) ** 2
+        loss = min(max(wrong, 0.0), _MAX_LOSS) + _log1p(tail)
+        terms[1, i] = loss if wrong < math.inf else -math.log(_EPSILON)
+
+
+@kernel("const T[:,:], const uint8[:,:], const float64[:,:], float64[:,:], uint8[:]")
+def multiclass_terms(scores: Array, truth: Array, cells: Array, terms: Array, right: Array) -> None:
+    """From the terms of (row, column) `cells` to those of rows, and whether their top label is `right`."""
+    columns = scores.shape[1]
+    for i in range(len(scores)):
         top = true = 0
         brier, best = 0.0, scores[i, 0]
-        for j in range(scores.shape[1]):
-            error = _probability(np.float64(scores[i, j]), logit) - truth[i, j]
-            brier += error * error
+        for j in range(columns):
+            brier += cells[2, np.uint64(i * columns + j)]
             true += j * truth[i, j]
             top = j if scores[i, j] > best else top
             best = max(best, scores[i, j])
-        _record(losses, 0, _log_loss(np.float64(scores[i, true]), logit), scale * brier, weight)
-        _calibrate(calibration, 0, _probability(np.float64(best), logit), truth[i, top], weight)
+        terms[0, i], terms[1, i] = cells[0, i * columns + top], cells[1, i * columns + true]
+        terms[2, i] = brier / 2 if columns == 2 else brier  # As in scikit-learn: the binary score.
+        right[i] = truth[i, top]
+
+
+@kernel("const float64[:,:], const uint8[:], const float64[:], float64[:], float64[:,:]")
+def sum_terms(terms: Array, truth: Array, weights: Array, losses: Array, calibration: Array) -> None:
+    """Calibration bins are closed on the right, and their edges are those of `linspace` to the last bit."""
+    bins, places = len(calibration), np.empty(len(truth), np.uint16)
+    for i in range(len(truth)):
+        edge = np.int32(terms[0, i] * bins + 0.5)
+        places[i] = min(max(edge - (terms[0, i] <= edge * (1.0 / bins)), 0), bins - 1)
+    a = b = c = d = 0.0
+    for i in range(len(truth)):
+        if truth[i] < 2:
+            weight, log_loss, brier = weights[i] if len(weights) else 1.0, terms[1, i], terms[2, i]
+            a, b = a + weight * log_loss, b + weight * log_loss * log_loss
+            c, d = c + weight * brier, d + weight * brier * brier
+            calibration[places[i], truth[i]] += weight
+            calibration[places[i], 2] += weight * terms[0, i]
+    losses[0], losses[1], losses[2], losses[3] = a, b, c, d
 
 
 @helper
-def _minus(a: float, b: float) -> float:
+def _minus(a: Any, b: Any) -> Any:
     """a - b, where equal infinities tie."""
     if a == b:
         return 0.0
-    return float(np.float64(a) - np.float64(b))
+    return np.float64(a) - np.float64(b)
 
 
 @kernel("const T[:,:], float64[:,:]")
-def log_odds(logits: Array, odds: Array) -> None:
-    """Each logit minus the logsumexp of the others in its row, of which there is at least one."""
-    for i in range(logits.shape[0]):
-        top = np.argmax(logits[i])
-        first, second = logits[i, top], -math.inf
-        for j in range(logits.shape[1]):
-            second = second if j == top else max(second, logits[i, j])
+def _log_odds(logits: Array, odds: Array) -> None:
+    for i in range(len(logits)):
+        row, out = logits[i], odds[i]
+        first, second, top = row[0], -math.inf, 0
+        for j in range(1, len(row)):
+            top = j if row[j] > first else top
+            first, second = max(first, row[j]), max(second, min(first, row[j]))
         # Relative to the second best, the others cannot all underflow, however far ahead the best is.
-        others = 0.0
-        for j in range(logits.shape[1]):
-            odds[i, j] = 0.0 if j == top else math.exp(_minus(logits[i, j], second))
-            others += odds[i, j]
-        lead = _minus(first, second)
-        scale = math.exp(-lead)
-        for j in range(logits.shape[1]):
-            if logits[i, j] == first:
-                odds[i, j] = lead - math.log(others)
-            else:
-                odds[i, j] = _minus(logits[i, j], first) - math.log1p((others - odds[i, j]) * scale)
+        for j in range(len(row)):
+            out[j] = _exp(min(_minus(row[j], second), 0.0))
+        out[top] = 0.0
+        others, lead = out.sum(), _minus(first, second)
+        scale, best = _exp(-lead), lead - _log(others)
+        for j in range(len(row)):
+            behind = _minus(row[j], first) - _log1p((others - out[j]) * scale)
+            out[j] = best if row[j] == first else behind
+
+
+def log_odds(logits: Array) -> Array:
+    """Each logit minus the logsumexp of the others in its row, of which there is at least one."""
+    odds = np.empty(logits.shape)
+    _log_odds[logits.dtype](logits, odds)
+    return odds
 
 
 @kernel("const float64[:], float64[:], float64[:]")

@@ -1,8 +1,8 @@
 """The hash table behind a sketch of scores.
 
-A row of the table is a bin: its lowest and highest score, its negatives and its positives. A weighted table
-has two more columns, for the rounding errors of those sums. An empty slot has its lowest above its highest.
-Two scores share a bin when their keys agree above the low `shift` bits.
+A score's key is an int64 that sorts as the score does, and two keys share a bin when they agree above the
+low `shift` bits. A row of the table is a bin: its lowest and highest key, then its negatives and positives
+as the bits of floats. A weighted table has two more columns, for the rounding errors of those sums.
 """
 
 from typing import Any
@@ -10,114 +10,83 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels.compiler import helper, kernel
+from fourfold.kernels.compiler import kernel
 
+EMPTY = 2**63 - 1  # The lowest key of a free slot. No score has it.
 _HALF = 0x3FE0000000000000  # The bits of 0.5.
+_BLOCK = 1024
 
 
-@helper
-def _ordinal(score: float) -> Any:
-    bits: Any = np.float64(score).view(np.int64)
-    return ((bits & 0x7FFFFFFFFFFFFFFF) ^ (bits >> 63)) - (bits >> 63)
+@kernel("const T[:], boolean, int64[:]")
+def to_keys(scores: Array, mirrored: bool, keys: Array) -> None:
+    """`mirrored` folds scores above 0.5 through 1 - p, to resolve those near 1 like those near 0."""
+    for i in range(len(scores)):
+        score = np.float64(scores[i])
+        folded = min(score, 1.0 - score) if mirrored else score
+        bits: Any = np.float64(abs(folded)).view(np.int64)
+        key = -bits if folded < 0 else bits
+        keys[i] = (_HALF - key if score > 0.5 else key - _HALF) if mirrored else key
 
 
-@helper
-def _key(score: float, mirrored: bool) -> Any:
-    """An integer that sorts as the score does. Mirrored, it resolves scores near 1 like those near 0."""
-    if mirrored:
-        # x ^ s - s negates x where s is -1. A branch here would be mispredicted half the time.
-        sign = -np.int64(score > 0.5)
-        return ((_ordinal(min(score, 1.0 - score)) - _HALF) ^ sign) - sign
-    return _ordinal(score)
+@kernel("const int64[:], boolean, float64[:]")
+def to_scores(keys: Array, mirrored: bool, scores: Array) -> None:
+    """The inverse of `to_keys`. It is exact, as 1 - p is for any p from 0.5 to 2."""
+    for i in range(len(keys)):
+        key = _HALF - abs(keys[i]) if mirrored else keys[i]
+        size = np.int64(abs(key)).view(np.float64)
+        folded = -size if key < 0 else size
+        scores[i] = 1.0 - folded if mirrored and keys[i] > 0 else folded
 
 
-@helper
-def _slot(score: float, table: Array, shift: int, mirrored: bool) -> Any:
-    """The slot of the score's bin, or the empty one where it belongs."""
-    name, size = _key(score, mirrored) >> shift, np.uint64(len(table))
-    mixed = np.uint64(name ^ (name >> 29)) * np.uint64(0x9E3779B97F4A7C15)
-    slot = ((mixed >> np.uint64(32)) * size) >> np.uint64(32)
-    while _key(table[slot, 0], mirrored) >> shift != name and table[slot, 0] <= table[slot, 1]:
-        slot += np.uint64(1)
-        if slot == size:
-            slot = np.uint64(0)
-    return slot
-
-
-@helper
-def _add(table: Array, slot: Any, column: Any, weight: float) -> None:
-    if table.shape[1] == 4:
-        table[slot, column] += weight
-    else:  # Kahan's summation: a plain sum of ten million weights drifts by more than 1e-10.
-        carry = column + np.uint64(2)
-        term = weight - table[slot, carry]
-        total = table[slot, column] + term
-        table[slot, carry] = (total - table[slot, column]) - term
-        table[slot, column] = total
-
-
-@kernel("const strided T[:], const strided uint8[:], const float64[:], float64[:,:], int64, int64, boolean")
-def insert_rows(
-    scores: Array, truth: Array, weights: Array, table: Array, room: int, shift: int, mirrored: bool
-) -> tuple[int, int]:
+@kernel("const int64[:], const uint8[:], const float64[:], int64[:,:], int64, int64")
+def insert(keys: Array, truth: Array, weights: Array, table: Array, room: int, shift: int) -> tuple[int, int]:
     """Add rows until one needs a new bin and there is no `room`. Return the rows done and the room left.
 
-    A truth above 1 is left out. Empty `weights` are all 1.
+    A truth above 1 is left out. Empty `weights` are all 1. The table has 8 slots or more, and one stays free.
     """
-    for i in range(len(scores)):
-        weight = weights[i] if len(weights) else 1.0
-        if truth[i] > 1 or weight == 0:
-            continue
-        score = np.float64(scores[i]) + 0.0  # No negative zero.
-        slot = _slot(score, table, shift, mirrored)
-        if table[slot, 0] > table[slot, 1]:
-            if not room:
-                return i, 0
-            room -= 1
-        table[slot, 0], table[slot, 1] = min(table[slot, 0], score), max(table[slot, 1], score)
-        _add(table, slot, np.uint64(2 + truth[i]), weight)
-    return len(scores), room
+    u = np.uint64  # Unsigned indices spare numba's test for negative ones.
+    cells, width, homes = table.reshape(-1), u(table.shape[1]), np.empty(_BLOCK, u)
+    sums, shift = cells.view(np.float64), shift & 63
+    for start in range(0, len(keys), _BLOCK):
+        # Hashing a block first lets its cache misses overlap. Runs of 8 bins stay together to spare more.
+        block, classes = keys[start : start + _BLOCK], truth[start : start + _BLOCK]
+        for i in range(len(block)):
+            name = u(block[i] ^ ~EMPTY) >> u(shift)
+            mixed = ((name >> u(3)) ^ (name >> u(35))) * u(0x9E3779B97F4A7C15) >> u(32)
+            homes[i] = ((mixed * u(np.uint32(len(table) - 7)) >> u(32)) + (name & u(7))) * width
+        for i in range(len(block)):
+            if classes[i] > 1:
+                continue
+            key, slot = block[i], homes[i]
+            while (cells[slot] ^ key) >> shift or cells[slot] == EMPTY:
+                if cells[slot] != EMPTY:
+                    slot = slot + width if slot + width < u(len(cells)) else u(0)
+                elif room:
+                    cells[slot] = cells[slot + u(1)] = key
+                    room -= 1
+                else:
+                    return start + i, 0
+            at, weight = slot + u(2 + classes[i]), weights[u(start + i)] if len(weights) else 1.0
+            cells[slot], cells[slot + u(1)] = min(cells[slot], key), max(cells[slot + u(1)], key)
+            if width == u(4):
+                sums[at] += weight
+            else:  # Kahan's summation: a plain sum of ten million weights drifts by more than 1e-10.
+                term = weight - sums[at + u(2)]
+                total = sums[at] + term
+                sums[at], sums[at + u(2)] = total, (total - sums[at]) - term
+    return len(keys), room
 
 
-@kernel("const float64[:,:], float64[:,:], int64, int64, boolean")
-def insert_bins(bins: Array, table: Array, room: int, shift: int, mirrored: bool) -> tuple[int, int]:
-    """`insert_rows` for bins, none of which is wider than `shift` allows."""
-    for i in range(len(bins)):
-        slot = _slot(bins[i, 0], table, shift, mirrored)
-        if table[slot, 0] > table[slot, 1]:
-            if not room:
-                return i, 0
-            room -= 1
-        table[slot, 0], table[slot, 1] = min(table[slot, 0], bins[i, 0]), max(table[slot, 1], bins[i, 1])
-        _add(table, slot, np.uint64(2), bins[i, 2])
-        _add(table, slot, np.uint64(3), bins[i, 3])
-    return len(bins), room
+@kernel("const int64[:,:], int64[:,:], int64[:,:]")
+def gather(table: Array, keys: Array, sums: Array) -> None:
+    """Copy out the pair of keys and the pair of sums of each bin. Both arrays have a row to spare.
 
-
-@kernel("const float64[:,:], float64[:,:]")
-def gather_bins(table: Array, bins: Array) -> None:
-    """Copy the occupied slots to `bins`, which has one row to spare.
-
-    They go in 16 passes, since inserting them in slot order would crowd one end of another table.
+    It takes 16 passes, since bins in the order of their slots would crowd one end of another table.
     """
-    n = 0
-    for start in range(0, 64, 4):
-        for block in range(start, len(table), 64):
-            for slot in range(block, min(block + 4, len(table))):
-                for column in range(4):
-                    bins[n, column] = table[slot, column]
-                n += table[slot, 0] <= table[slot, 1]
-
-
-@kernel("float64[:,:]")
-def clear_table(table: Array) -> None:
-    for slot in range(len(table)):
-        table[slot, 0], table[slot, 1] = np.inf, -np.inf
-        for column in range(2, table.shape[1]):
-            table[slot, column] = 0.0
-
-
-@kernel("const strided float64[:], boolean, int64[:]")
-def find_keys(scores: Array, mirrored: bool, keys: Array) -> None:
-    for i in range(len(scores)):
-        keys[i] = _key(scores[i], mirrored)
+    n = np.uint64(0)
+    for start in range(0, 128, 8):
+        for run in range(start, len(table), 128):
+            for slot in range(np.uint64(run), np.uint64(min(run + 8, len(table)))):
+                keys[n, 0], keys[n, 1] = table[slot, 0], table[slot, 1]
+                sums[n, 0], sums[n, 1] = table[slot, 2], table[slot, 3]
+                n += np.uint64(table[slot, 0] != EMPTY)

@@ -13,7 +13,7 @@ from fourfold._types import Array
 from fourfold.metrics import intervals
 
 _ROUNDING = 1e-12  # A bound that is attained must not be missed by the last bit.
-_GROUPS = 100
+_GROUPS = 50
 
 
 class Bins(NamedTuple):
@@ -25,10 +25,11 @@ class Bins(NamedTuple):
     positives: Array
 
     @classmethod
-    def from_rows(cls, rows: Array) -> Self:
-        """From ascending rows of the four fields. Bins whose weight has decayed to 0 are left out."""
-        occupied = rows[:, 2] + rows[:, 3] > 0
-        return cls(*np.ascontiguousarray((rows if occupied.all() else rows[occupied])[::-1].T))
+    def ascending(cls, edges: Array, counts: Array) -> Self:
+        """From rows of pairs, lowest first. Bins whose weight has decayed to 0 are left out."""
+        fields = [np.ascontiguousarray(pairs[::-1, side]) for pairs in (edges, counts) for side in (0, 1)]
+        occupied = fields[2] + fields[3] > 0
+        return cls(*fields) if occupied.all() else cls(*(field[occupied] for field in fields))
 
 
 def shares(counts: Array) -> Array:
@@ -67,15 +68,16 @@ def measure(name: str, b: Bins) -> tuple[float, float, float]:
         unsure &= b.negatives > 0
     if math.isnan(value) or not unsure.any():
         return value, value, value
-    p, n = b.positives[unsure], b.negatives[unsure]
-    tp, fp = ((np.cumsum(np.append(0, count[:-1])))[unsure] for count in (b.positives, b.negatives))
     all_p, all_n = b.positives.sum(), b.negatives.sum()
     if name == "roc_auc":
-        below = above = (p / all_p) @ (n / all_n) / 2
-    elif name == "ks":
+        below = above = ((b.positives / all_p) * b.negatives * unsure).sum() / all_n / 2
+    else:
+        p, n = b.positives[unsure], b.negatives[unsure]
+        tp, fp = (np.append(0, count[:-1]).cumsum()[unsure] for count in (b.positives, b.negatives))
+    if name == "ks":
         reach = np.maximum((tp + p) / all_p - fp / all_n, (fp + n) / all_n - tp / all_p)
         below, above = 0.0, max(reach.max() - value, 0.0)
-    else:
+    elif name == "average_precision":
         # At best a bin's positives tie ahead of its negatives. At worst they trail them one by one, and
         # their precisions then sum to no less than the integral of (tp + x) / (tp + x + fp + n).
         tied = p * ((tp + p) / (tp + p + fp + n))
@@ -97,7 +99,7 @@ def _delong(b: Bins, auc: float, level: float) -> tuple[float, float]:
     p, n = shares(b.positives), shares(b.negatives)
     positives, negatives = b.positives.sum(), b.negatives.sum()
     beaten, beating = 1 - n.cumsum() + n / 2, p.cumsum() - p / 2
-    variance = p @ (beaten - auc) ** 2 / (positives - 1) + n @ (beating - auc) ** 2 / (negatives - 1)
+    variance = (p * (beaten - auc) ** 2 / (positives - 1) + n * (beating - auc) ** 2 / (negatives - 1)).sum()
     if not (0 < auc < 1 and 1e-30 < variance < math.inf):
         # Separated, all tied or a single row. No AUC varies more than a share of the rarer class does.
         rarer = float(min(positives, negatives))

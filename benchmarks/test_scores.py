@@ -1,0 +1,74 @@
+"""`Scores` against the binned and the exact AUCs of torcheval, torchmetrics and rapidstats.
+
+Our checks are on. The peers get their own array types ready-made, and torchmetrics has its checks off.
+"""
+
+import numpy as np
+import polars as pl
+import pytest
+import rapidstats
+import sklearn.metrics
+import torch
+import torcheval.metrics as te
+import torchmetrics.classification as tm
+
+import fourfold as ff
+
+
+def scored(n):
+    """Balanced truth, and float32 probabilities with an AUC of about 0.92."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, 2, n)
+    return truth, (1 / (1 + np.exp(-rng.normal(2 * truth - 1)))).astype(np.float32)
+
+
+def test_two_million_scores(race):
+    y, p = scored(2_000_000)
+    ty, tp, sy, sp = torch.from_numpy(y), torch.from_numpy(p), pl.Series(y == 1), pl.Series(p)
+
+    def torcheval_curve():
+        curve = te.BinaryBinnedPrecisionRecallCurve(threshold=200).update(tp, ty)
+        tpr, fpr = (torch.cat([n / n[0], torch.zeros(1)]) for n in (curve.num_tp, curve.num_fp))
+        return -torch.trapezoid(tpr, fpr)
+
+    def torchmetrics_auc(thresholds):
+        metric = tm.BinaryAUROC(thresholds=thresholds, validate_args=False)
+        metric.update(tp, ty)
+        return metric.compute()
+
+    peers = {
+        "torcheval (200 thresholds)": torcheval_curve,
+        "torchmetrics (200 thresholds)": lambda: torchmetrics_auc(200),
+        "torchmetrics (exact)": lambda: torchmetrics_auc(None),
+        "rapidstats": lambda: rapidstats.metrics.roc_auc(sy, sp),
+    }
+    exact = sklearn.metrics.roc_auc_score(y, p)
+    assert [float(peer()) for peer in peers.values()] == pytest.approx([exact] * len(peers), abs=1e-3)
+    for kind, target in (("rank", 4), ("probability", 2)):
+
+        def ours(kind=kind):
+            return ff.Scores(kind=kind).update(y, p).roc_auc()
+
+        assert ours() == pytest.approx(exact, abs=1e-6)
+        race(f'ROC AUC of 2 million scores, `kind="{kind}"`', ours, peers, target=target, rounds=3)
+
+
+def test_small_update(race):
+    y, p = scored(256)
+    ty, tp = torch.from_numpy(y), torch.from_numpy(p)
+    scores, peer = ff.Scores().update(y, p), tm.BinaryAUROC(thresholds=200, validate_args=False)
+    assert scores.roc_auc() == pytest.approx(float(peer(tp, ty)), abs=1e-3)
+    scores.update(*scored(1_000_000))  # A full sketch is the slowest to update.
+    peers = {"torchmetrics (200 thresholds)": lambda: peer.update(tp, ty)}
+    race("`Scores.update`, 256 scores", lambda: scores.update(y, p), peers, target=5)
+
+
+def test_memory_of_a_thousand_classes(race):
+    rng = np.random.default_rng(0)
+    y, logits = rng.integers(0, 1000, 50_000), rng.standard_normal((50_000, 1000), np.float32)
+    scores = ff.Scores(kind="logit").update(y, logits)
+    peer = tm.MulticlassAUROC(1000, validate_args=False)
+    peer.update(torch.from_numpy(logits), torch.from_numpy(y))
+    held = sum(tensor.nbytes for tensor in (*peer.preds, *peer.target)) / 1e6
+    work = "`Scores` state, 50,000 rows of 1,000 classes"
+    race.record(work, scores.nbytes / 1e6, "torchmetrics (exact)", held, target=held / 64, unit="MB")
