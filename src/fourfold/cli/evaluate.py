@@ -52,7 +52,7 @@ class _Requirement(NamedTuple):
         if _COMPARISONS[self.comparison](value, self.bound):
             return None
         found = "undefined" if value != value else value
-        return f"requirement not met: {self.metric}{self.comparison}{self.bound:g}, but it is {found}"
+        return f"requirement not met: {self.metric}{self.comparison}{self.bound:.15g}, but it is {found}"
 
 
 @plain_errors()

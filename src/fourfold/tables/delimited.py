@@ -18,7 +18,7 @@ import pyarrow.csv
 from fourfold._errors import InputError
 from fourfold.tables.batches import Batch, Wanted, find_columns
 from fourfold.tables.dialect import PADDING, Dialect, find_decimal, find_header
-from fourfold.tables.lines import LINE_LIMIT, LINE_LIMIT_IN_WORDS, Blocks, decode
+from fourfold.tables.lines import LINE_LIMIT, LINE_LIMIT_IN_WORDS, Blocks, decode, parse_blocks
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
@@ -30,15 +30,14 @@ def read_delimited(blocks: Blocks, name: str, wanted: Wanted) -> Iterator[Batch]
     positions = find_columns(wanted, header, f"{name}, line {line}")
     first = head.count(b"\n", 0, end) + 1, head[end:]
     decimal = find_decimal(dialect, first[1], [positions[column] for column in wanted if wanted[column]])
-    parse = _Parser(dialect, len(header), positions, wanted, decimal)
-    recent: deque[tuple[int, bytes]] = deque(maxlen=2)
-    for line, block in _whole_rows(chain([first], blocks), dialect, name):
-        columns = parse.quickly(block) or parse.carefully(block, name, line)
+    parser = _Parser(dialect, len(header), positions, wanted, decimal)
+
+    def parse(line: int, block: bytes) -> Batch:
+        columns = parser.quickly(block) or parser.carefully(block, name, line)
         rows = len(next(iter(columns.values())))
-        yield Batch(columns, rows, partial(_locate, dialect, block, name, line), decimal)
-        recent.append((line, block))
-    if recent:
-        _refuse_totals(dialect, b"".join(block for _, block in recent), name, recent[0][0])
+        return Batch(columns, rows, partial(_locate, dialect, block, name, line), decimal)
+
+    return parse_blocks(parse, _whole_rows(chain([first], blocks), dialect, name))
 
 
 class _Parser:
@@ -90,11 +89,13 @@ class _Parser:
 def _whole_rows(blocks: Blocks, dialect: Dialect, name: str) -> Blocks:
     """Cut blocks again so that none ends inside a quoted cell."""
     line, rest = 0, b""
+    recent: deque[tuple[int, bytes]] = deque(maxlen=2)
     for first_line, block in blocks:
         line, block = (line, rest + block) if rest else (first_line, block)
         end = dialect.whole_rows(block)
         if end:
-            yield line, block[:end]
+            recent.append((line, block[:end]))
+            yield recent[-1]
         if rest := block[end:]:
             line += block.count(b"\n", 0, end)
         if len(rest) > LINE_LIMIT:
@@ -102,6 +103,8 @@ def _whole_rows(blocks: Blocks, dialect: Dialect, name: str) -> Blocks:
     if rest:
         within = f" within the limit of {LINE_LIMIT_IN_WORDS}" if len(rest) > LINE_LIMIT else ""
         raise InputError(f'{name}, line {line}: unclosed quote: a cell opens with " and does not end{within}')
+    if recent:
+        _refuse_totals(dialect, b"".join(block for _, block in recent), name, recent[0][0])
 
 
 def _refuse_totals(dialect: Dialect, tail: bytes, name: str, first_line: int) -> None:

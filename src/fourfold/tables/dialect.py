@@ -32,7 +32,7 @@ class Dialect:
             rf' *+(?:[^ "{sep}\n][^{sep}\n]*+)?'
         )
         row = rf"(?:{cell})(?:{sep}(?:{cell}))*\n"
-        self.row = re.compile(row.encode())
+        self.row = re.compile(rf'[^"\n]*+\n|{row}'.encode())
         self._cell = re.compile(rf"({cell})[{sep}\n]".encode())
         self._whole_rows = f"^(?:{row})*$".replace("*+", "*")  # For RE2, which never backtracks.
         self.blank = re.compile(rf'(?m)^[ \t\0"{sep}]+$'.encode())

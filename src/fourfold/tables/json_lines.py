@@ -16,7 +16,7 @@ import pyarrow.json
 
 from fourfold._errors import InputError
 from fourfold.tables.batches import Batch, Wanted, find_columns, fold
-from fourfold.tables.lines import Blocks, count_lines, decode
+from fourfold.tables.lines import Blocks, count_lines, decode, parse_blocks
 from fourfold.tables.values import spell
 
 _TYPES = {
@@ -30,9 +30,12 @@ _TYPES = {
 
 def read_json_lines(blocks: Callable[[], Blocks], name: str, wanted: Wanted) -> Iterator[Batch]:
     keys, types = _find_keys(blocks(), name, wanted)
-    for line, block in blocks():
+
+    def parse(line: int, block: bytes) -> Batch:
         columns = _quickly(block, keys, types) or _carefully(name, line, block, keys)
-        yield Batch(columns, len(next(iter(columns.values()))), partial(_locate, name, line, block))
+        return Batch(columns, len(next(iter(columns.values()))), partial(_locate, name, line, block))
+
+    return parse_blocks(parse, blocks())
 
 
 def _find_keys(blocks: Blocks, name: str, wanted: Wanted) -> tuple[dict[str, str], dict[str, Any]]:

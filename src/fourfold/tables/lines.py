@@ -2,15 +2,21 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice, starmap
 from typing import IO
 
 import numpy as np
 
 from fourfold._errors import InputError
+from fourfold.kernels.threads import _available
+from fourfold.tables.batches import Batch
 
 LINE_LIMIT = 16 * 2**20
 LINE_LIMIT_IN_WORDS = "16 MiB"
+_MOST_PARSERS = 4  # Counting keeps up with no more.
 
 Blocks = Iterator[tuple[int, bytes]]
 """Whole lines, each ending in a bare line feed, with the number of the first."""
@@ -42,6 +48,19 @@ def read_blocks(stream: IO[bytes], name: str, size: int) -> Blocks:
             line += count_lines(block)
     if rest:
         yield line, rest.removesuffix(b"\r") + b"\n"
+
+
+def parse_blocks(parse: Callable[[int, bytes], Batch], blocks: Blocks) -> Iterator[Batch]:
+    """Parse blocks in order, while a few threads get the next ones ready. A small file starts none."""
+    threads = min(_available(), _MOST_PARSERS)
+    yield from starmap(parse, islice(blocks, 2 if threads > 1 else None))
+    ahead: deque[Future[Batch]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for line, block in blocks:
+            ahead.append(pool.submit(parse, line, block))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
 
 def count_lines(block: bytes) -> int:
