@@ -6,12 +6,13 @@ import signal
 import stat
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Annotated, Any
 
 import typer
 
-from fourfold import InputError, Scores, report
+from fourfold import InputError, Scores
 from fourfold.cli.options import (
     KindOption,
     LabelsOption,
@@ -21,8 +22,7 @@ from fourfold.cli.options import (
     option,
     plain_errors,
 )
-from fourfold.cli.output import JsonOption
-from fourfold.state.files import write_atomically
+from fourfold.cli.output import JsonOption, render
 
 
 @plain_errors()
@@ -69,9 +69,6 @@ def monitor(
         template = Scores(**described)
     if file != "-" and not follow and not (db and os.path.exists(db)):
         os.stat(file)  # A slip in the name must not leave a database behind.
-    stops: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: stops.append(number))
     settings: dict[str, Any] = {
         "y_true": true,
         "y_pred": score if pred is None else pred,
@@ -86,6 +83,7 @@ def monitor(
         "max_slices": max_slices,
     }
     with (
+        _stop_signals() as stops,
         Monitor(template, db=db, **settings) as watch,
         closing(_source(file, watch.position, follow, db is not None)) as source,
     ):
@@ -98,22 +96,20 @@ def monitor(
                 time.sleep(0 if source.finished else 0.05)
             else:
                 watch._take(block.lines, block.position and json.dumps(block.position), block.first_line)
-    print(render_monitor(watch.windows(), watch.status(), None, as_json, None))
+    print(render(watch.windows(), None, as_json, None, watch.status()))
 
 
-def render_monitor(
-    windows: Any, status: Any, metrics: list[str] | None, as_json: bool, html: str | None
-) -> str:
-    """The report of a monitor's windows, with its counters and alerts. A page is written if asked for."""
-    from fourfold.monitor.snapshots import in_words
-
-    result, (counters, alerts) = report(windows, *metrics or ()), in_words(status)
-    if html is not None:
-        write_atomically(html, result._page(counters=counters, alerts=alerts).encode())
-    if as_json:
-        return json.dumps(result.to_dict() | {"monitor": status}, allow_nan=False)
-    lines = [*(f"{name}: {value}" for name, value in counters.items()), *(f"Firing: {a}" for a in alerts)]
-    return "\n".join([str(result), "", *lines])
+@contextmanager
+def _stop_signals() -> Iterator[list[int]]:
+    """Note SIGTERM and Ctrl-C instead of dying, so that the run ends between two blocks and commits."""
+    caught: list[int] = []
+    numbers = (signal.SIGTERM, signal.SIGINT)
+    before = [signal.signal(number, lambda number, _: caught.append(number)) for number in numbers]
+    try:
+        yield caught
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
 
 
 def _source(file: str, position: Any, follow: bool, resumable: bool) -> Any:

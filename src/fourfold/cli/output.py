@@ -9,6 +9,7 @@ import typer
 
 from fourfold import InputError, report
 from fourfold.cli.options import option
+from fourfold.state.files import write_atomically
 
 MetricOption = Annotated[
     list[str] | None,
@@ -18,13 +19,27 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print strict JSON inst
 HtmlOption = Annotated[str | None, option("--html", "FILE", "Also write the report as one web page.")]
 
 
-def render(state: Any, metrics: list[str] | None, as_json: bool, html: str | None) -> str:
-    """The report to print. The page, if one is asked for, is written too."""
+def render(state: Any, metrics: list[str] | None, as_json: bool, html: str | None, status: Any = None) -> str:
+    """The report to print, with a monitor's `status` if given. A page that is asked for is written too."""
     result = report(state, *metrics or ())
+    if status is not None:
+        return _with_status(result, status, as_json, html)
     text = json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result)
     if html is not None:
         result.save(html)
     return text
+
+
+def _with_status(result: Any, status: dict[str, Any], as_json: bool, html: str | None) -> str:
+    from fourfold.monitor.snapshots import in_words
+
+    counters, alerts = in_words(status)
+    if html is not None:
+        write_atomically(html, result._page(counters=counters, alerts=alerts).encode())
+    if as_json:
+        return json.dumps(result.to_dict() | {"monitor": status}, allow_nan=False)
+    lines = [f"{name}: {value}" for name, value in counters.items()] + [f"Firing: {line}" for line in alerts]
+    return "\n".join([str(result), "", *lines])
 
 
 def check_target(target: str | None, others: Iterable[str | None]) -> None:

@@ -24,10 +24,10 @@ def merge(
         if identity in given:
             raise InputError(f"{path}: the same file is given twice; its rows would count double")
         given[identity] = path
-    total = _load(states[0])
+    total = _load(states[0])[0]
     for path in states[1:]:
         try:
-            total += _load(path)
+            total += _load(path)[0]
         except MergeError as error:
             raise MergeError(f"{path} and {states[0]}: {error}") from None
     total.save(output)
@@ -42,14 +42,17 @@ def report(
 ) -> None:
     """Show the metrics of a saved state."""
     check_target(html, [state])
-    print(render(_load(state), metrics, as_json, html))
+    held, status = _load(state)
+    print(render(held, metrics, as_json, html, status))
 
 
-def _load(path: str) -> Any:
+def _load(path: str) -> tuple[Any, dict[str, Any] | None]:
+    """The accumulator in a file, and if that is a monitor's database, the monitor's status."""
     if os.path.isfile(path):  # A look at a pipe would use up its first bytes.
         with open(path, "rb") as file:
-            if file.read(16) == b"SQLite format 3\0":
-                from fourfold.monitor import read
+            start = file.read(16)
+        if start == b"SQLite format 3\0":
+            from fourfold.monitor.snapshots import snapshot
 
-                return read(path)
-    return load(path)
+            return snapshot(path)
+    return load(path), None
