@@ -16,6 +16,10 @@ def test_an_undefined_value_is_a_gap():
     assert path([0, 0.2, 0.5, 0.8, 1], [0, 1, np.nan, 1, 0]) == "M0.0,100.0 20.0,0.0M80.0,0.0 100.0,100.0"
 
 
+def test_a_value_beyond_the_axis_is_drawn_at_its_end():
+    assert path([-np.inf, 1e308], [0, 1]) == "M0.0,100.0 100.0,0.0"
+
+
 def test_steps_hold_each_value_until_the_next():
     assert path([0, 1], [0, 1], steps=True) == "M0.0,100.0 100.0,100.0 100.0,0.0"
 

@@ -207,7 +207,8 @@ def _calibration(whole: Classifier) -> Findings:
     strength = against(share, rows, mean.clip(1e-6, 1 - 1e-6)) * (np.abs(share - mean) > 0.05)
     if strength[worst := strength.argmax()] > bar(len(rows)):
         outcome = "predicted rightly" if whole.threshold is None else f"of class {whole.name(1)}"
-        detail = f"Of the rows given about {percent(mean[worst])}, {percent(share[worst])} are {outcome}."
+        given = f"Rows given a probability near {percent(mean[worst])}"
+        detail = f"{given} are {outcome} {percent(share[worst])} of the time."
         yield Finding("calibration", "The probabilities cannot be taken at face value.", detail)
 
 

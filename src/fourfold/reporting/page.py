@@ -49,15 +49,21 @@ def status(counters: Mapping[str, object], alerts: Sequence[str] | None) -> str:
     def safe(value: object) -> str:
         return escape(wording.printable(f"{value:,}" if type(value) is int else str(value)))
 
-    firing = "".join(f'<li class="alert"><b>{safe(alert)}</b></li>' for alert in alerts or ())
-    firing = firing or '<li class="calm"><b>No alert is firing.</b></li>'
-    figures = "".join(
-        f"<div><dt>{safe(name)}</dt><dd>{safe(value)}</dd></div>" for name, value in counters.items()
-    )
-    return _row(
-        "" if alerts is None else _section("Alerts", "", f'<ul class="points">{firing}</ul>'),
-        _section("Stream", "", f'<dl class="counters">{figures}</dl>') if figures else "",
-    )
+    html = ""
+    if alerts is not None:
+        shown = alerts[: content.MOST_ROWS]
+        note = f"The first {len(shown)} of {len(alerts):,}." * (len(shown) < len(alerts))
+        firing = "".join(f'<li class="alert"><b>{safe(alert)}</b></li>' for alert in shown)
+        html += _row(_section("Alerts", note, _points(firing, "No alert is firing.")))
+    if counters:
+        figures = "".join(f"<div><dt>{safe(k)}</dt><dd>{safe(v)}</dd></div>" for k, v in counters.items())
+        html += _row(_section("Stream", "", f'<dl class="counters">{figures}</dl>'))
+    return html
+
+
+def _points(items: str, if_none: str) -> str:
+    items = items or f'<li class="calm"><b>{if_none}</b></li>'
+    return f'<ul class="points">{items}</ul>'
 
 
 def _body(view: View, findings: list[Finding]) -> list[str]:
@@ -65,17 +71,19 @@ def _body(view: View, findings: list[Finding]) -> list[str]:
     points = "".join(
         f"<li><b>{escape(found.headline)}</b> <span>{escape(found.detail)}</span></li>" for found in findings
     )
-    points = points or '<li class="calm"><b>Nothing stands out.</b></li>'
-    found, matrix = _section("What stands out", "", f'<ul class="points">{points}</ul>'), _matrix(whole)
+    found, matrix = _section("What stands out", "", _points(points, "Nothing stands out.")), _matrix(whole)
+    # Averages over two classes say little, so they go to the foot of the page.
+    averages = sum(name.endswith("_macro") for name, _ in metrics) if whole.binary and not view.names else 0
+    top = min(_MOST_TILES, len(metrics) - averages)
     small = len(whole.labels) <= _SMALL_MATRIX
     return [
-        _tiles(whole, metrics[:_MOST_TILES]),
+        _tiles(whole, metrics[:top]),
         _row(found, matrix) if small else _row(found) + _row(matrix, _table(content.confused(whole))),
         "" if view.slices is None else _row(_table(content.slices(view.slices))),
         "" if view.trend is None else _row(svg.draw(view.trend.chart(FEW_CELLS // 10))),
         _row(_table(content.classes(whole))),
         _row(*map(svg.draw, curves.charts(whole))),
-        _tiles(whole, metrics[_MOST_TILES:], "more"),
+        _tiles(whole, metrics[top:], "more"),
     ]
 
 
@@ -130,7 +138,8 @@ def _cell(cell: str | Estimate) -> str:
     low, high = cell.interval
     bar = f'<i style="left:{low:.1%};width:{high - low:.1%}"></i><b style="left:{cell.value:.1%}"></b>'
     drawn = f'<span class="range">{bar}</span>' if low >= 0 and high <= 1 else " "
-    return f"{wording.number(cell.value)}{drawn} <small>{wording.number(low)}–{wording.number(high)}</small>"
+    ends = f"{wording.number(low)}–{wording.number(high)}"
+    return f'<span class="value">{wording.number(cell.value)}</span>{drawn} <small>{ends}</small>'
 
 
 def _matrix(whole: Classifier) -> str:

@@ -77,7 +77,7 @@ class Periods(Breakdown):
 
     def _axis(self) -> Axis:
         first, last = (self.keys[0], max(self.keys[-1], self.keys[0] + self.length)) if self.keys else (0, 1)
-        gap = self._round(max((last - first) // 4 + 1, self.length), 1)
+        gap = self._round(max(-((first - last) // 4), self.length), 1)
         ticks = range(-(-first // gap) * gap, last + 1, gap) if self.keys else ()
         if self.steps:
             return Axis("Step", first, last, [(tick, f"{tick:,}") for tick in ticks])

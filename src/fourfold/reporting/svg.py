@@ -45,7 +45,7 @@ def draw(chart: Chart) -> str:
 
 
 def _position(values: "Array | float", axis: Axis) -> Array:
-    return np.asarray(np.clip(100 * (values - axis.low) / (axis.high - axis.low), 0, 100))
+    return np.asarray((np.clip(values, axis.low, axis.high) - axis.low) / (axis.high - axis.low) * 100)
 
 
 def _paths(line: Line, x: Axis, y: Axis) -> str:

@@ -36,7 +36,7 @@ def number(value: float) -> str:
     """Three decimals, or as many more as tell a value from 0 and from 1."""
     if math.isnan(value):
         return "n/a"
-    if 0 < abs(value) < 0.001 or abs(value) >= 1e6:
+    if 0 < abs(value) < 0.01 or abs(value) >= 1e6:
         return f"{value:.2g}"
     gap = 1 - value
     return f"{value:.{math.ceil(-math.log10(gap) - 1e-9) if 0 < gap < 0.001 else 3}f}"
