@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 import fourfold as ff
 from fourfold.integrations.dask import evaluate
 from tests.cli.command import parse, run_process
-from tests.tables.sample import frame, matrix, save
+from tests.tables.sample import frame, matrix, run_example, save
 
 DATA = frame()
 # Empty partitions, and a label that occurs in only one. There are enough for two levels of merges.
@@ -116,3 +116,7 @@ def test_killing_a_worker_mid_run_leaves_the_count_exact(client, tmp_path):
     result = evaluate(dd.from_map(load, range(len(PARTS)), meta=DATA[:0]), ff.Confusion(), **COLUMNS)
     assert (tmp_path / "killed").exists()
     assert (result.count, result.matrix().tolist()) == (len(WHOLE), matrix(WHOLE))
+
+
+def test_the_example(tmp_path):
+    assert run_example("shards_dask.py", tmp_path).count(" 100000 ") == 7

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import fourfold as ff
 from fourfold.integrations.spark import evaluate
-from tests.tables.sample import frame, matrix
+from tests.tables.sample import frame, matrix, run_example
 
 DATA = pd.concat([frame(), frame(3).assign(label="fish")], ignore_index=True)
 COLUMNS = {"y_true": "label", "y_pred": "pred"}
@@ -84,3 +84,7 @@ def test_bad_input_is_an_input_error(df):
         evaluate(df, ff.Confusion(), y_true="y", y_pred="pred")
     with pytest.raises(ff.InputError, match=r"partition \d, row \d+: column 'label' has 'fish'"):
         evaluate(df, ff.Confusion(["bird", "café", "dog"]), **COLUMNS)
+
+
+def test_the_example(tmp_path):
+    assert run_example("shards_spark.py", tmp_path).count("ROC AUC 0.8") == 3

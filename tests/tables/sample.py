@@ -1,6 +1,9 @@
 """One small table, the ways to save it, and its answers from scikit-learn."""
 
 import gzip
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -51,6 +54,11 @@ def save(data, path):
     content = sink.getvalue().to_pybytes()
     path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
     return path
+
+
+def run_example(name, folder):
+    script = Path(__file__).parents[2] / "examples" / name
+    return subprocess.check_output([sys.executable, script], cwd=folder, text=True, timeout=300)
 
 
 def evaluate(source, template=None, **columns):

@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import fourfold as ff
 from tests.real_data import real
-from tests.tables.sample import evaluate, frame, matrix, save
+from tests.tables.sample import evaluate, frame, matrix, run_example, save
 
 DATA = frame()
 FORMATS = ["a.csv", "a.jsonl", "a.parquet"]
@@ -156,3 +156,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, ending):
         assert count == rows
         peaks.append(peak)
     assert peaks[1] <= 1.3 * peaks[0]
+
+
+def test_the_example(tmp_path):
+    assert "Worst: ES" in run_example("shards_processes.py", tmp_path)
