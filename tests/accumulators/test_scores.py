@@ -51,7 +51,7 @@ def test_binary_equals_scikit_learn(weighted, dtype):
     p = p.astype(dtype).astype(np.float64)
     assert scores.roc_auc() == close(sk.roc_auc_score(y, p, sample_weight=w))
     assert scores.average_precision() == close(sk.average_precision_score(y, p, sample_weight=w))
-    assert scores.bounds("roc_auc") == (scores.roc_auc(),) * 2
+    assert scores.bounds("roc_auc") == (scores.roc_auc(), scores.roc_auc(None))
     assert scores.log_loss() == close(sk.log_loss(y, p, sample_weight=w))
     assert scores.brier() == close(sk.brier_score_loss(y, p, sample_weight=w))
     assert scores.ece() == close(calibration_error(y, p, w))
@@ -379,6 +379,8 @@ def three(**settings):
         (lambda: ff.Scores(thresholds=[]), "thresholds"),
         (lambda: ff.Scores(thresholds=[0.5, np.nan]), "thresholds"),
         (lambda: ff.Scores(thresholds="0.5"), "thresholds"),
+        (lambda: ff.Scores(thresholds=200), "200, which is not a probability"),
+        (lambda: ff.Scores(thresholds={0.2, 0.5}), "ordered"),
         (lambda: ff.Scores(multilabel=True, positive=1), "no positive class"),
         (lambda: ff.Scores(["a", "b"]).update(["a"], [0.5]), "positive="),
         (lambda: ff.Scores(positive="a").update(["a"], [[0.5, 0.5]]), "labels="),

@@ -19,6 +19,7 @@ SHAPES = {
     "narrow": ("probability", 0.3, lambda z: 0.3 + z / 1000),
     "logits": ("logit", 0.5, lambda z: 4 * (z - 0.75)),
     "credit": ("rank", 0.1, lambda z: np.clip(560 + 70 * z, 300, 850)),
+    "rare logits": ("logit", 0.05, lambda z: z),
 }
 
 
@@ -256,3 +257,15 @@ def test_no_interval_has_zero_width(name, p):
     scores = ff.Scores().update([0, 1] * (len(p) // 2), p)
     low, high = scores.interval(name)
     assert low <= scores.compute(name)[name] <= high and high - low > 0.01
+
+
+@pytest.mark.parametrize("scale", [None, 1e-6, 1e6])
+def test_a_fallback_score_among_continuous_ones_counts_as_a_tie(scale):
+    rng = np.random.default_rng(0)
+    y = rng.random(300_000) < 0.1
+    p = np.where(rng.random(300_000) < 0.3, 0.7, expit(rng.normal(1.5 * y)))
+    w = scale and scale * rng.random(300_000)
+    expected = sk.average_precision_score(y, p, sample_weight=w)
+    scores = ff.Scores().update(y, p, sample_weight=w)
+    with pytest.warns(RuntimeWarning, match="average_precision"):  # The bounds cannot know that it is one.
+        assert scores.average_precision() == pytest.approx(expected, abs=2e-5)

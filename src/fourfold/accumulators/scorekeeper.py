@@ -1,7 +1,7 @@
 """The half of `Scores` that counts, merges and saves."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -59,12 +59,11 @@ class Scorekeeper(Leaf):
             else LabelRules(labels, positive, ignore, missing)
         )
         self._kind, self._multilabel, self._ignore = kind, bool(multilabel), self._rules.ignore
-        self._thresholds = _thresholds_setting(
-            (0.0 if kind == "logit" else 0.5) if thresholds is None else thresholds
-        )
+        self._range = (LOWEST, HIGHEST) if kind == "probability" else (-math.inf, math.inf)
+        usual = 0.0 if kind == "logit" else 0.5
+        self._thresholds = _thresholds_setting(usual if thresholds is None else thresholds, *self._range)
         self._max_bins = None if max_bins is None else _whole(max_bins, "max_bins", 2, 2**30)
         self._calibration_bins = _whole(calibration_bins, "calibration_bins", 1, 10_000)
-        self._range = (LOWEST, HIGHEST) if kind == "probability" else (-math.inf, math.inf)
         # These follow from the settings, so copies share them.
         self._readers: dict[int, ScoreReader] = {}
         self._layouts: dict[int, Layout] = {}
@@ -337,10 +336,18 @@ def _whole(value: Any, argument: str, low: int, high: int) -> int:
     return int(value)
 
 
-def _thresholds_setting(given: Any) -> tuple[float, ...]:
+def _thresholds_setting(given: Any, low: float, high: float) -> tuple[float, ...]:
     """The first threshold, and then the others in order."""
+    if isinstance(given, Set | Mapping):
+        raise InputError(f"thresholds must be an ordered sequence such as a list; got {show(given)}")
     single = not isinstance(given, Iterable) or isinstance(given, str) or getattr(given, "shape", None) == ()
     values = [threshold_setting(value, "each of thresholds") for value in ([given] if single else given)]
     if not 1 <= len(values) <= 10_000:
         raise InputError(f"thresholds must hold from 1 to 10,000 numbers; got {len(values):,}")
+    for value in values:
+        if not low <= value <= high:
+            raise InputError(
+                f"thresholds has {value:g}, which is not a probability. List the thresholds themselves, "
+                "or set kind="
+            )
     return (values[0], *sorted(set(values) - {values[0]}))

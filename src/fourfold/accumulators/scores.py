@@ -110,7 +110,8 @@ class Scores(Scorekeeper, stored_as="Scores"):
 
         Each class is taken against the rest. `average` is "binary" (the positive class), "micro", "macro",
         "weighted", or None for an array with an entry for each column. `labels` picks the classes. One
-        without both positives and negatives is NaN, and is left out of a mean.
+        without both positives and negatives is NaN, and is left out of a mean. Binary scores give one float
+        under any average, as in scikit-learn.
         """
         return self._rank(Metric("roc_auc", average_setting(average)), labels)
 
@@ -163,14 +164,16 @@ class Scores(Scorekeeper, stored_as="Scores"):
                 RuntimeWarning,
                 stacklevel=3,
             )
-        return value if metric.average is None else float(value)
+        return value if metric.average is None and self._form() != "binary" else value.item()
 
     def _measure(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None) -> Array:
         """The value, and its lower and upper bound."""
         with self._lock, np.errstate(all="ignore"):
             ledger, columns = self._current(), self._covered(metric, labels)
             groups = [columns] if metric.average == "micro" else [[column] for column in columns]
-            values = np.array([ranking.measure(metric.name, ledger.bins(group)) for group in groups])
+            cells = ledger.sums.cells
+            unit = cells.sum((1, 2)).max() / self._count if ledger.weighted else 1.0
+            values = np.array([ranking.measure(metric.name, ledger.bins(group), unit) for group in groups])
             if fill is not None:
                 values[np.isnan(values)] = fill
             if metric.average is None:
@@ -178,7 +181,7 @@ class Scores(Scorekeeper, stored_as="Scores"):
             defined = ~np.isnan(values[:, 0])
             if len(values) == 1 or not defined.any():
                 return np.asarray(values[0])
-            support = ledger.sums.cells[columns, :, 1].sum(1)[defined]
+            support = cells[columns, :, 1].sum(1)[defined]
             weighted = metric.average == "weighted" and support.any()
             return np.asarray(np.average(values[defined], 0, support if weighted else None))
 

@@ -12,8 +12,8 @@ import numpy as np
 from fourfold._types import Array
 from fourfold.metrics import intervals
 
-_ROUNDING = 1e-12  # A bound that is attained must not be missed by the last bit.
-_GROUPS = 50
+_CROWDED = 0.005  # Of the positives, in one bin.
+_GROUPS = 50  # For each class, in resampling.
 
 
 class Bins(NamedTuple):
@@ -60,8 +60,11 @@ RANKERS: dict[str, Callable[[Bins], Any]] = {
 """Each takes a bin as one tied score."""
 
 
-def measure(name: str, b: Bins) -> tuple[float, float, float]:
-    """A metric, and the least and greatest that it can be under any order of the rows within each bin."""
+def measure(name: str, b: Bins, unit: float = 1.0) -> tuple[float, float, float]:
+    """A metric, and the least and greatest that it can be under any order of the rows within each bin.
+
+    `unit` is the mean weight of a row.
+    """
     value = float(RANKERS[name](b)) if len(b.low) else math.nan
     unsure = (b.low < b.high) & (b.positives > 0)
     if name != "average_precision":
@@ -70,21 +73,26 @@ def measure(name: str, b: Bins) -> tuple[float, float, float]:
         return value, value, value
     all_p, all_n = b.positives.sum(), b.negatives.sum()
     if name == "roc_auc":
-        below = above = ((b.positives / all_p) * b.negatives * unsure).sum() / all_n / 2
-    else:
-        p, n = b.positives[unsure], b.negatives[unsure]
-        tp, fp = (np.append(0, count[:-1]).cumsum()[unsure] for count in (b.positives, b.negatives))
+        half = (b.positives / all_p * b.negatives * unsure).sum() / all_n / 2
+        return _padded(value, value - half, value + half)
+    p, n = b.positives[unsure], b.negatives[unsure]
+    tp, fp = (np.append(0, count[:-1]).cumsum()[unsure] for count in (b.positives, b.negatives))
     if name == "ks":
         reach = np.maximum((tp + p) / all_p - fp / all_n, (fp + n) / all_n - tp / all_p)
-        below, above = 0.0, max(reach.max() - value, 0.0)
-    elif name == "average_precision":
-        # At best a bin's positives tie ahead of its negatives. At worst they trail them one by one, and
-        # their precisions then sum to no less than the integral of (tp + x) / (tp + x + fp + n).
-        tied = p * ((tp + p) / (tp + p + fp + n))
-        best = p * ((tp + p) / (tp + p + fp))
-        worst = np.where(fp + n > 0, np.maximum(p - (fp + n) * np.log1p(p / (tp + fp + n)), 0), p)
-        below, above = (tied - worst).sum() / all_p, (best - tied).sum() / all_p
-    return value, max(float(value - below) - _ROUNDING, 0.0), min(float(value + above) + _ROUNDING, 1.0)
+        return _padded(value, value, max(reach.max(), value))
+    # The mean precision of a bin's positives. At best they tie ahead of its negatives. At worst they trail
+    # them one by one, which gives no less than the mean of (tp + x) / (tp + x + fp + n) for x up to p.
+    tied, best = (tp + p) / (tp + p + fp + n), (tp + p) / (tp + p + fp)
+    worst = np.where(fp + n > 0, np.fmax(1 - (fp + n) / p * np.log1p(p / (tp + fp + n)), 0), 1)
+    # Taking every bin as a tie errs the same way in each. Only a crowded one is likely to be a tie.
+    half = (p + np.minimum(p, unit)) / 2
+    likely = np.where(p < _CROWDED * all_p, (tp + half) / (tp + half + fp + n / 2), tied)
+    return _padded(*(value + (p / all_p * (mean - tied)).sum() for mean in (likely, worst, best)))
+
+
+def _padded(value: Any, low: Any, high: Any) -> tuple[float, float, float]:
+    """A bound that is attained must not be missed by a rounding error."""
+    return float(value), max(float(low) - 1e-12, 0.0), min(float(high) + 1e-12, 1.0)
 
 
 def interval(name: str, b: Bins, level: float) -> tuple[float, float]:
