@@ -41,33 +41,32 @@ def confusion(
         raise InputError(f'normalize must be "true", "pred", "all" or None; got {show(normalize)}')
     whole = View(acc).whole
     if whole.matrix is None:
-        remedy = (
-            "multilabel rows have none" if whole.multilabel else "it was not kept. Count with matrix=True"
-        )
-        raise InputError(f"this plot needs the confusion matrix, and {remedy}")
+        why = "multilabel rows have none" if whole.multilabel else "it was not kept. Count with matrix=True"
+        raise InputError(f"this plot needs the confusion matrix, and {why}")
     shown = whole.excerpt(_MOST)
     counts = whole.matrix[np.ix_(shown, shown)]
-    sums = {"pred": whole.predicted[shown], "all": whole.support.sum()}.get(
-        normalize or "", whole.support[shown, None]
-    )
-    shares = counts / np.where(sums > 0, sums, 1)
+    totals = {"true": whole.support[shown, None], "pred": whole.predicted[shown], "all": whole.support.sum()}
+    total = totals[normalize or "true"]
+    shares = counts / np.where(total > 0, total, 1)
+    deepest = shares.max() if normalize == "all" and shares.any() else 1
     ax = _axes(ax, (max(6.0, 0.42 * len(shown) + 2),) * 2)
     if shown:
-        ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        ax.imshow(shares, cmap="Blues", vmin=0, vmax=deepest)
+    digits = max(len(wording.amount(counts.max(initial=0))) if normalize is None else 0, 4)
+    size = min(12, 1.3 * ax.bbox.width * 72 / ax.figure.dpi / digits / max(len(shown), 1))  # To fit a cell.
     for (row, column), count in np.ndenumerate(counts):
         text = wording.amount(count) if normalize is None else f"{shares[row, column]:.2f}"
         if whole.binary:
             text = f"{whole.cell_name(shown[row], shown[column])}\n{text}"
-        colour = "white" if shares[row, column] > 0.6 else "black" if count or whole.binary else "0.7"
-        size = 12 if len(shown) <= 5 else 9
+        dark = shares[row, column] > 0.6 * deepest
+        colour = "white" if dark else "black" if count or whole.binary else "0.7"
         ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)
     names = [_plain(whole.name(position)) for position in shown]
     slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(names)), names, **(slanted if sum(len(name) + 1 for name in names) > 45 else {}))
     ax.set_yticks(range(len(names)), names)
-    some = f": the {len(shown)} most confused of {len(whole.labels):,} classes" * (
-        len(shown) < len(whole.labels)
-    )
+    classes = len(whole.labels)
+    some = f": the {len(shown)} most confused of {classes:,} classes" if len(shown) < classes else ""
     ax.set(title=f"Confusion matrix{some}", xlabel="Predicted", ylabel="True")
     return ax
 
@@ -131,7 +130,10 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
     view = View(acc, names)
     if (periods := view.periods(100)) is None:
         raise InputError(f"this plot needs times, and {acc!r} has none. Count with Windowed")
-    return _draw(periods.chart(FEW_CELLS), _axes(ax, (8, 4)))
+    chart = periods.chart(FEW_CELLS)
+    ax = _draw(chart, _axes(ax, (8, 4)))
+    ax.set_ylabel(wording.capital(", ".join(line.name for line in chart.lines)))
+    return ax
 
 
 def _scored(acc: Accumulator) -> Classifier:

@@ -110,6 +110,12 @@ def test_the_keys_of_slices_and_windows():
     assert "1 expired, 1 dropped as future" in str(ff.report(live))
 
 
+def test_an_idle_slices_old_rows_are_not_in_the_total():
+    acc = ff.Sliced(ff.Windowed(ff.Confusion(), every=1, keep=2))
+    data = ff.report(acc.update([1, 1], [0, 1], by=["idle", "busy"], time=[0, 9]), "recall").to_dict()
+    assert (data["count"], data["expired"], data["metrics"]) == (1, 1, {"recall": 1.0})
+
+
 @pytest.mark.parametrize("template", [ff.Confusion(threshold=0.5), ff.Scores()])
 def test_slices_agree_with_scikit_learn(template):
     rng = np.random.default_rng(1)

@@ -49,7 +49,7 @@ class Table(NamedTuple):
 def facts(view: View) -> list[str]:
     """What was counted, and what was not."""
     whole, windowed = view.whole, view.windowed
-    found = [plural(view.count, "weighted row" if whole.weighted else "row")]
+    found = [plural(whole.count, "weighted row" if whole.weighted else "row")]
     if whole.multilabel:
         found.append(plural(len(whole.classes), "label"))
     elif not whole.binary:
@@ -93,9 +93,7 @@ def gist(view: View) -> str:
 
 def caveat(view: View) -> str:
     if view.whole.weighted:
-        return (
-            "Rows are weighted, so there are no intervals, and slices, periods and thresholds are not tested."
-        )
+        return "Rows are weighted, so there are no intervals, and no tests of slices, trends or thresholds."
     return "Ranges are 95% intervals for sampling error, and assume independent rows."
 
 
@@ -122,27 +120,15 @@ def meaning(name: str, whole: Classifier) -> str:
 
 
 def classes(whole: Classifier) -> Table:
-    shown, (one, many) = (
-        whole.worst_classes(MOST_ROWS),
-        ("Label", "labels") if whole.multilabel else ("Class", "classes"),
-    )
-    found = [whole.of_class(position) for position in shown]
-    note = (
-        "Support is the true rows of each."
-        if not whole.weighted
-        else "Support is the weight of the true rows."
-    )
+    shown, noun = whole.worst_classes(MOST_ROWS), "label" if whole.multilabel else "class"
+    note = f"Support is the {'weight' if whole.weighted else 'number'} of rows that truly have the {noun}."
     if len(shown) < len(whole.classes):
-        note = f"The {len(shown)} of {len(whole.classes):,} {many} whose F1 is most surely low. {note}"
-    return Table(
-        f"By {one.lower()}",
-        note,
-        [one, "Support", *_titles(found[0] if found else ())],
-        [
-            [whole.name(at), amount(whole.support[at]), *row.values()]
-            for at, row in zip(shown, found, strict=True)
-        ],
-    )
+        note = f"The {len(shown)} of {len(whole.classes):,} whose F1 is most surely low. {note}"
+    rows: list[list[str | Estimate]] = [
+        [whole.name(at), amount(whole.support[at]), *whole.of_class(at).values()] for at in shown
+    ]
+    names = whole.of_class(shown[0]) if shown else ()
+    return Table(f"By {noun}", note, [noun.title(), "Support", *_titles(names)], rows)
 
 
 def confused(whole: Classifier) -> Table:

@@ -18,7 +18,7 @@ def render(view: View, findings: list[Finding]) -> dict[str, Any]:
     labels = whole.labels
     whole_matrix = len(labels) <= _MOST_CLASSES and whole.matrix is not None
     return {
-        "count": view.count,
+        "count": whole.count,
         "skipped": view.skipped,
         "expired": 0 if windowed is None else windowed.expired,
         "dropped": 0 if windowed is None else windowed.dropped,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from importlib.resources import files
+from pathlib import Path
 
 from fourfold.reporting import content, curves, svg, wording
 from fourfold.reporting.classifier import Classifier, Estimate
@@ -39,7 +39,7 @@ def fragment(view: View, findings: list[Finding], status: str = "") -> str:
     ]
     if whole.count:
         parts += [*_body(view, findings), f"<footer>{content.caveat(view)} Made with fourfold.</footer>"]
-    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    style = Path(__file__).with_suffix(".css").read_text("utf-8")
     return "\n".join(['<div class="fourfold">', f"<style>{style}</style>", *parts, "</div>"])
 
 

@@ -30,7 +30,7 @@ class View:
             parse(name)
         self.names = tuple(dict.fromkeys(names))
         acc = acc.copy()
-        self.count, self.skipped = acc.count, acc.skipped
+        self.skipped = acc.skipped
         self.sliced: Sliced[Any] | None = None
         self.windowed: Windowed[Any] | None = None
         while isinstance(acc, Wrapper):
