@@ -51,7 +51,9 @@ class Laws:
         assert a == b
         assert (a.count, a.skipped) == (b.count, b.skipped)
         assert a.compute() == pytest.approx(b.compute(), rel=1e-9, nan_ok=True)
-        assert self.float_sums or a.to_bytes() == b.to_bytes()
+        if not self.float_sums:
+            assert a.to_bytes() == b.to_bytes()
+            np.testing.assert_equal(a.compute(), b.compute())
 
     @pytest.mark.parametrize("seed", range(3))
     def test_any_split_order_and_merge_tree(self, seed):

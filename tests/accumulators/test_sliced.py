@@ -102,6 +102,8 @@ def test_worst_is_not_won_by_noise():
 
 
 def test_misuse():
+    with pytest.raises(ff.InputError, match="no positive class"):
+        ff.Sliced(ff.Confusion()).update([1, 2], [1, 2], by=["a", "b"]).worst("recall")
     with pytest.raises(ff.InputError, match="by="):
         ff.Sliced(ff.Confusion()).update([0], [0])
     with pytest.raises(TypeError, match="Sliced"):

@@ -99,7 +99,20 @@ def test_per_class_scores(make):
     assert (cm.count, cm.skipped, cm.tp) == (1, 2, 1)
 
 
-@pytest.mark.parametrize("make", [pa.array, pl.Series, pd.array, list])
+@pytest.mark.parametrize(
+    "make",
+    [
+        pa.array,
+        pl.Series,
+        pd.array,
+        list,
+        lambda v: [x or np.nan for x in v],
+        lambda v: pa.table({"id": v}),
+        lambda v: pa.array(v, pa.decimal128(30)),
+        lambda v: pl.DataFrame({"id": v}),
+        lambda v: pl.Series(v, dtype=pl.Int128),
+    ],
+)
 def test_large_identifiers_beside_nulls_stay_exact(make):
     column = make([2**60 + 1, None, 2**60 + 2])
     assert ff.Confusion(missing="skip").update(column, column).labels == (2**60 + 1, 2**60 + 2)
@@ -155,6 +168,8 @@ def test_one_is_one_label_and_its_text_another():
         (np.array(["2020"], "M8[D]"), [0], "y_true has"),
         ([0, 1], [[0.1, 0.9], [1]], "ragged: row 1"),
         ([0], [["a", "b"]], "not a real number"),
+        ([0], [[10**400, 1]], "not a real number"),
+        (np.zeros(1, "i4,i4"), [0], "structured"),
         (iter([0]), [0], "list or a dense array"),
         ({0, 1}, [0, 1], "list or a dense array"),
         ([{0}], [{0}], "numbers or strings"),
@@ -171,4 +186,75 @@ def test_dropped_rows_are_not_checked():
         [1, -100, None, "x"], [1, np.nan, 0.5, 9], sample_weight=[1, -1, np.nan, "y"], mask=[1, 1, 0, 0]
     )
     assert (cm.count, cm.skipped, cm.tp) == (1, 0, 1)
+    assert ff.Confusion().update([1, 1], [[0.1, 0.9], ["x", "x"]], mask=[1, 0]).tp == 1
     assert ff.Confusion(ignore="O").update(["O", "B"], ["?", "B"]).update_one("O", "B").labels == ("B",)
+
+
+def test_a_dictionary_may_repeat_its_values():
+    by = pa.DictionaryArray.from_arrays([0, 1, 2, 2], ["DE", "DE", "FR"])
+    for weight in (None, [1] * 4):
+        sliced = ff.Sliced(ff.Confusion()).update(by, by, by=by, sample_weight=weight)
+        assert {key: part.matrix().tolist() for key, part in sliced.items()} == {"DE": [[2]], "FR": [[2]]}
+
+
+def test_dictionaries_that_together_outgrow_their_codes():
+    codes = pa.array(range(100), pa.int8())
+    column = pa.chunked_array(
+        [pa.DictionaryArray.from_arrays(codes, [f"{c}{i}" for i in range(100)]) for c in "ab"]
+    )
+    assert len(ff.Confusion().update(column, column).labels) == 200
+
+
+def test_only_the_categories_in_use_are_read():
+    names = [f"name {i}" for i in range(5000)]
+    for column in (pd.Categorical(names)[7:9], pa.array(names).dictionary_encode()[7:9]):
+        assert as_column(column, "y_true").names == ["name 7", "name 8"]
+
+
+SEVEN = np.float32(0.7)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        [SEVEN, np.nan],
+        [SEVEN, None],
+        [np.ma.array(SEVEN), np.ma.masked],
+        pd.Series([SEVEN, np.nan], dtype=object),
+        pd.DataFrame({"dtype": pd.array([SEVEN, None], "Float32")}),
+        pa.array([SEVEN, None], pa.float32()).dictionary_encode(),
+        pa.array([[SEVEN], None], pa.list_(pa.float32())),
+        pl.DataFrame({"score": pl.Series([SEVEN, None], dtype=pl.Float32)}),
+    ],
+)
+def test_float32_stays_float32_beside_a_missing_value(scores):
+    cm = ff.Confusion(threshold=0.7, missing="skip").update([1, 1], scores)
+    assert (cm.update_one(1, pa.scalar(0.7, pa.float32())).tp, cm.skipped) == (2, 1)
+
+
+def test_a_list_of_masked_rows_keeps_its_masks():
+    scores = np.ma.array([[0.1, 0.9], [0.2, 0.8]], mask=[[0, 0], [0, 1]])
+    assert ff.Confusion(missing="skip").update([1, 1], list(scores)).skipped == 1
+    assert ff.Confusion(missing="skip").update(["a", np.ma.masked], ["a", "a"]).skipped == 1
+
+
+def test_a_missing_row_of_scores_is_skipped_even_alone():
+    assert ff.Confusion(top_k=2, missing="skip").update_one(1, None).skipped == 1
+
+
+def test_an_ignore_of_the_other_kind_is_not_passed_over():
+    with pytest.raises(ff.InputError, match=r"has 255 at row 1.*ignore=255"):
+        ff.Confusion(ignore="255").update([1, 255], [1, 1])
+    with pytest.raises(ff.InputError, match=r"has '-100' at row 1.*ignore='-100'"):
+        ff.Confusion(ignore=-100).update(["a", "-100"], ["a", "a"])
+    assert ff.Confusion(ignore=-100).update(["a", -100], ["a", "a"]).count == 1
+
+
+def test_settings_may_come_from_arrays():
+    assert ff.Confusion(np.array(3), top_k=np.array(2)) == ff.Confusion(3, top_k=(2,))
+
+
+def test_from_matrix_reads_a_frames_labels():
+    assert ff.Confusion.from_matrix(pd.crosstab(pd.Series([*"ab"]), pd.Series([*"ba"]))).labels == ("a", "b")
+    with pytest.raises(ff.InputError, match="other labels on its rows"):
+        ff.Confusion.from_matrix(pd.crosstab(pd.Series([*"ab"]), pd.Series([*"bc"])))

@@ -17,7 +17,7 @@ from fourfold.inputs.adapters import as_column
 from fourfold.inputs.batch import CHUNK_ROWS, CHUNK_VALUES, Batch
 from fourfold.inputs.reduce import as_float32
 from fourfold.inputs.rows import MAX_WEIGHT, show
-from fourfold.inputs.rules import LabelRules, label_list, threshold_setting
+from fourfold.inputs.rules import LabelRules, label_list, label_setting, threshold_setting, unboxed
 from fourfold.inputs.tensors import to_numpy
 from fourfold.inputs.vocabulary import Extension, Vocabulary, as_array, as_label
 from fourfold.kernels.argmax import argmax
@@ -67,6 +67,7 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         self._rules = LabelRules(labels, positive, ignore, missing)
         self._ignore = self._rules.ignore
         self._threshold = None if threshold is None else threshold_setting(threshold)
+        top_k = unboxed(top_k)
         ks = list(top_k) if isinstance(top_k, Iterable) else [top_k]
         if not all(isinstance(k, int | np.integer) and 1 <= k < 2**31 for k in ks):
             raise InputError(f"top_k must be whole numbers, 1 or more; got {show(top_k)}")
@@ -82,7 +83,7 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
             self._fixed = Vocabulary(np.arange(2))
             self._threshold32 = as_float32(self._threshold)
         self._reader = Reader(self._rules, self._threshold, self._top_k)
-        self._plain = self._threshold is None and not self._top_k
+        self._plain = self._reader.plain
         super().__init__(self._rules.traits)
 
     @classmethod
@@ -92,6 +93,12 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         >>> Confusion.from_matrix([[35, 10], [15, 40]]).precision()
         0.8
         """
+        if hasattr(m, "iloc") and m.ndim == 2 and not hasattr(m.index, "step"):  # pandas' crosstab, say.
+            if list(m.index) != list(m.columns):
+                raise InputError(
+                    "m has other labels on its rows than on its columns. Reindex both to one list"
+                )
+            labels = m.index if labels is None else labels
         column = as_column(m, "m")
         cells = to_numpy(column.values)
         if cells.ndim != 2 or cells.shape[0] != cells.shape[1] or not cells.size:
@@ -402,7 +409,7 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
 
     def top_k_accuracy(self, k: int, *, zero_division: float | None = None) -> float:
         """The share of rows whose truth is among the `k` best scores. `k` is 1 or was given in `top_k`."""
-        return self._whole(Metric("top_k_accuracy", option=k), zero_division)
+        return self._whole(Metric("top_k_accuracy", option=label_setting(k, "k")), zero_division)
 
     def _whole(self, metric: Metric, zero_division: float | None) -> float:
         return float(self._per_class(metric, None, fill_setting(zero_division)))
@@ -430,9 +437,10 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
 
     def _reading(self) -> Reading:
         ignore = self._ignore if self._threshold is None else None
+        order = self._order() if self._fixed is None and self._vocabulary.first is None else None
         hits = dict(zip(self._top_k, self._hits.tolist(), strict=True)) if self._top_k else {}
         return Reading(
-            self._table, self._vocabulary, self._order, self.matrix, self._positive_in_table(), ignore, hits
+            self._table, self._vocabulary, order, self.matrix, self._positive_in_table(), ignore, hits
         )
 
     def _positive_in_table(self) -> Label | None:

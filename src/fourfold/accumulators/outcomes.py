@@ -6,6 +6,7 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
+from fourfold.inputs.adapters import as_column
 from fourfold.inputs.batch import read_batch
 from fourfold.inputs.rules import LabelRules, label_setting, matches
 from fourfold.inputs.tensors import to_numpy
@@ -20,6 +21,7 @@ def outcomes(y_true: Any, y_pred: Any, positive: Any = 1) -> Array:
     """
     positive = label_setting(positive, "positive")
     traits = LabelRules(None, positive, None, "raise").traits
+    y_true = as_column(y_true, "y_true")
     batch = read_batch(y_true, y_pred, None, None, None)
     if batch.columns:
         raise InputError("y_pred has per-class scores, but outcomes takes labels. Take the argmax first")
@@ -29,4 +31,4 @@ def outcomes(y_true: Any, y_pred: Any, positive: Any = 1) -> Array:
         rows.sift(None, "raise")
         true = matches(rows.labels("y_true", rows.truth, traits), positive)
         cells.append(2 * true + matches(rows.labels("y_pred", rows.pred, traits), positive))
-    return np.array(["TN", "FP", "FN", "TP"]).take(np.concatenate(cells)).reshape(batch.shape)
+    return np.array(["TN", "FP", "FN", "TP"]).take(np.concatenate(cells)).reshape(y_true.shape)

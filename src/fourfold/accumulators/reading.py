@@ -33,30 +33,36 @@ def formula_of(metric: Metric) -> Callable[[Counts], Array]:
 
 
 class Reading:
-    """Use it under the accumulator's lock. Its arrays are in the order of the vocabulary's codes."""
+    """Use it under the accumulator's lock. Its arrays follow `labels`, so no sum depends on arrival."""
 
-    __slots__ = ("counts", "covered", "hits", "matrix", "order", "positive", "total", "usual", "vocabulary")
+    __slots__ = ("counts", "covered", "hits", "matrix", "places", "positive", "total", "usual", "vocabulary")
 
     def __init__(
         self,
         table: Table,
         vocabulary: Vocabulary,
-        order: Callable[[], Array],
+        order: "Array | None",
         matrix: Callable[[], Array],
         positive: Label | None,
         ignore: Label | None,
         hits: dict[int, float],
     ) -> None:
-        """`order` gives the codes in the order that labels are shown in, and `matrix` follows it."""
-        self.vocabulary, self.order, self.matrix = vocabulary, order, matrix
-        self.positive, self.hits = positive, hits
+        """`order` lists the codes in the order of `labels`, where that is not their own."""
+        self.vocabulary, self.matrix, self.positive, self.hits = vocabulary, matrix, positive, hits
         self.counts, self.total, self.covered = table.summary(vocabulary.size)
-        if ignore is not None and (code := vocabulary.code(ignore)) >= 0:
-            self.covered[code] = 0
+        self.places = None
+        if order is not None:
+            self.counts, self.covered = Counts(*(count[order] for count in self.counts)), self.covered[order]
+            self.places = np.append(np.argsort(order), -1)
+        if ignore is not None and (place := self._place(vocabulary.code(ignore))) >= 0:
+            self.covered[place] = 0
         self.usual = self.counts
         """The counts of the classes that an average covers: those not zero in `covered`."""
         if np.count_nonzero(self.covered) < vocabulary.size:
             self.usual = Counts(*(count[self.covered > 0] for count in self.counts))
+
+    def _place(self, codes: Any) -> Any:
+        return codes if self.places is None else self.places[codes]
 
     def value(self, metric: Metric, fill: float | None, labels: Iterable[Any] | None = None) -> Any:
         name, average, option = metric
@@ -88,8 +94,7 @@ class Reading:
             )
         if metric.option is None:
             return OVERALL[metric.name](self.counts)
-        counts = Counts(*(count[self.order()] for count in self.counts))
-        return weighted_kappa(counts, *self._cells(), metric.option)
+        return weighted_kappa(self.counts, *self._cells(), metric.option)
 
     def _top_k(self, k: int) -> Any:
         if k == 1:
@@ -121,14 +126,15 @@ class Reading:
             if self.vocabulary.size and kind_of(listed[0]) != (kind := kind_of(self.vocabulary.labels[0])):
                 raise InputError(f"labels= has {show(listed[0])}, but the labels are {kind}")
             codes = self.vocabulary.find(as_array(listed))
-        elif metric.average is None:
-            codes = self.order()
         else:
-            return self.usual
+            return self.counts if metric.average is None else self.usual
         # Code -1, a label never seen, picks the appended class, for which every row is a true negative.
         unseen = (0, 0, 0, self.total)
         return Counts(
-            *(np.append(count, extra)[codes] for count, extra in zip(self.counts, unseen, strict=True))
+            *(
+                np.append(count, extra)[self._place(codes)]
+                for count, extra in zip(self.counts, unseen, strict=True)
+            )
         )
 
     def interval(self, metric: Metric, level: float) -> tuple[float, float]:
@@ -147,9 +153,9 @@ class Reading:
         return self._resample_matrix(metric, estimate, level)
 
     def _resample_matrix(self, metric: Metric, estimate: float, level: float) -> tuple[float, float]:
-        order, c = self.order(), self.counts
-        covered = (c.tp + c.fn > 0 if metric.name == "balanced_accuracy" else self.covered > 0)[order]
-        classes, size = np.flatnonzero(covered), len(order)
+        c = self.counts
+        covered = c.tp + c.fn > 0 if metric.name == "balanced_accuracy" else self.covered > 0
+        classes, size = np.flatnonzero(covered), len(covered)
         if len(classes) == 1:  # An imagined error needs another class to go to.
             classes, covered, size = np.append(classes, size), np.append(covered, False), size + 1
         rows, columns, cells = intervals.smoothed(*self._cells(), classes)
@@ -172,7 +178,8 @@ class Reading:
                 return OVERALL[metric.name](counts)
             return weighted_kappa(counts, rows, columns, draws, metric.option)
 
-        return intervals.resampled(statistic, cells, estimate, level)
+        is_mean = metric.average in ("macro", "weighted") and not metric.name.endswith("ratio")
+        return intervals.resampled(statistic, cells, estimate, level, unbias=is_mean)
 
 
 def binary_interval(metric: Metric, counts: Counts, estimate: float, level: float) -> tuple[float, float]:

@@ -70,11 +70,13 @@ class Sliced(Wrapper[A], Mapping[Any, A], stored_as="Sliced"):
         A slice is ranked by the best end of its interval, so that a tiny one does not win by noise. Where
         there is no interval it is ranked by its value.
         """
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise InputError(f"n must be a whole number, 0 or more; got {show(n)}")
+        for argument, number in (("n", n), ("min_count", min_count)):
+            if not isinstance(number, int | np.integer) or number < 0:
+                raise InputError(f"{argument} must be a whole number, 0 or more; got {show(number)}")
         sign = 1 if parse(name).higher_is_better else -1
         ranked = []
         snapshot = self.copy()  # Resampling is slow, and must not hold up updates.
+        snapshot.compute(name)  # A name that the whole cannot answer is refused, whatever a slice could.
         for key in snapshot:
             part = snapshot._parts[key]
             if part.count < min_count or math.isnan(value := sign * part.compute(name)[name]):

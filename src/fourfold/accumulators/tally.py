@@ -26,6 +26,8 @@ class Reader:
         self.rules, self.threshold, self.top_k = rules, threshold, top_k
         self.ignoring = isinstance(rules.ignore, int)
         self.ignore = rules.ignore if self.ignoring else 0
+        self.plain = threshold is None and not top_k
+        """Whether an array of labels, with no more ado, is a valid prediction."""
 
     def check_form(self, batch: Batch) -> None:
         columns, declared = batch.columns, self.rules.declared
@@ -39,16 +41,14 @@ class Reader:
                 f"y_pred has {columns} scores a row, but there are {declared.size} labels. "
                 "Give one column for each label, in their order"
             )
-        if self.top_k and not columns:
-            raise InputError(
-                "top_k= needs per-class scores, but y_pred has the shape of y_true. Pass the scores"
-            )
 
     def read(self, rows: Rows, columns: int, labels: Extension, traits: Traits) -> "Pairs":
         """Check a chunk, and leave in `rows` those that are counted."""
         scores, passed = rows.pred.values, False
         on_host = type(scores) is np.ndarray
         if columns:
+            if rows.pred.names is not None and (live := rows.live(self.rules.ignore)) is not None:
+                rows.pred = rows.pred.without(np.broadcast_to(~live[:, None], scores.shape))
             scores = rows.numbers("y_pred", rows.pred) if on_host else scores
             rows.pred = reduce.best_column(scores, rows.pred.absent)
         elif not on_host and self.threshold is not None:
@@ -58,6 +58,10 @@ class Reader:
         pairs = Pairs(rows.sift(self.rules.ignore, self.rules.missing), rows.size)
         if not rows.size:
             return pairs
+        if self.top_k and not columns:
+            raise InputError(
+                "top_k= needs per-class scores, but y_pred has the shape of y_true. Pass the scores"
+            )
         pairs.weight = rows.weights()
         if self.threshold is not None:
             pairs.truth = self.rules.is_positive(rows, traits).astype(np.int64)
@@ -168,7 +172,7 @@ class Tally:
 
     def _is_plain(self, batch: Batch) -> bool:
         """Whether the batch is two arrays of integer labels and nothing else."""
-        if batch.columns or batch.weight or batch.mask or self.reader.threshold is not None:
+        if batch.columns or batch.weight or batch.mask or not self.reader.plain:
             return False
         return all(
             type(c.values) is np.ndarray

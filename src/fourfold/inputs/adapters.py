@@ -9,8 +9,8 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.inputs.arrow import from_arrow
-from fourfold.inputs.column import Column, from_codes, from_objects
-from fourfold.inputs.tensors import from_jax, from_torch
+from fourfold.inputs.column import BFLOAT16, Column, from_codes, from_objects, stack
+from fourfold.inputs.tensors import from_jax, from_torch, to_numpy
 
 
 def as_column(data: Any, argument: str) -> Column:
@@ -31,36 +31,56 @@ def as_row(data: Any, argument: str) -> Column:
 
 
 def _from_numpy(array: Array, argument: str) -> Column:
-    column = (
-        from_objects(np.asarray(array), argument) if array.dtype.kind in "OUST" else Column(np.asarray(array))
+    plain = np.asarray(array)
+    if plain.dtype.kind == "V" and plain.dtype.names not in (None, BFLOAT16.names):
+        raise InputError(f"{argument} is a structured array. Pass one of its fields")
+    column = from_objects(plain, argument) if plain.dtype.kind in "OUST" else Column(plain)
+    return (
+        column.without(np.ma.getmaskarray(array)) if plain is not array and np.ma.is_masked(array) else column
     )
-    if type(array) is not np.ndarray and np.ma.is_masked(array):
-        masked = np.ma.getmaskarray(array)
-        column.absent = masked if column.absent is None else masked | column.absent
-    return column
 
 
 def _from_python(data: Any, argument: str) -> Column:
     if isinstance(data, Iterator | Mapping | Set) or hasattr(data, "toarray"):
         raise InputError(f"{argument} is a {type(data).__name__}. Pass a list or a dense array")
-    if isinstance(data, list | tuple) and data and hasattr(data[0], "detach"):
-        data = [item.tolist() if hasattr(item, "detach") else item for item in data]
+    listed = isinstance(data, list | tuple)
+    if listed and _holds_foreign_arrays(data):
+        return stack([as_column(item, argument).map(to_numpy) for item in data], 0, argument)
     try:
         array = np.asarray(data)
     except ValueError:  # Ragged.
         array = np.fromiter(data, object, len(data))
-    if array.dtype.kind in "US":  # NumPy has turned any 1 among strings into "1", and NaN into "nan".
+    # NumPy turns any 1 among strings into "1", and a NaN makes float64 of everything beside it.
+    if array.dtype.kind in "US" or (listed and array.dtype == np.float64 and np.isnan(array).any()):
         array = np.array(data, object)
     return _from_numpy(array, argument)
 
 
+def _holds_foreign_arrays(data: Any) -> bool:
+    """Whether a list holds tensors or masked arrays, of which NumPy would refuse some and unmask others."""
+    kinds = set(map(type, data))
+    if any(hasattr(kind, "detach") or hasattr(kind, "mask") for kind in kinds):
+        return True
+    return (
+        bool(kinds & {list, tuple}) and isinstance(data[0], list | tuple) and _holds_foreign_arrays(data[0])
+    )
+
+
 def _from_pandas(data: Any, argument: str) -> Column:
-    dtype = getattr(data, "dtype", None)
-    if dtype is None or isinstance(dtype, np.dtype):  # A frame, a scalar or a plain column.
+    if getattr(data, "ndim", 0) == 2 and not all(isinstance(dtype, np.dtype) for dtype in data.dtypes):
+        return stack([_from_pandas(column, argument) for _, column in data.items()], 1, argument)
+    if getattr(data, "ndim", 0) != 1 or isinstance(dtype := data.dtype, np.dtype):
         return _from_numpy(np.asarray(data), argument)
     array = getattr(data, "array", data)
     if dtype.name == "category":
-        return from_codes(np.maximum(array.codes, 0), array.categories.tolist(), array.codes < 0)
+        names = array.categories
+
+        def entries(used: Any) -> Column:
+            return _from_pandas(names if used is None else names[used], argument)
+
+        return from_codes(
+            array.codes, len(names), entries, array.isna() if array.codes.min(initial=0) < 0 else None
+        )
     if getattr(dtype, "storage", None) == "pyarrow":
         return from_arrow(array.__arrow_array__(), argument)
     if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
@@ -70,8 +90,10 @@ def _from_pandas(data: Any, argument: str) -> Column:
 
 def _from_polars(data: Any, argument: str) -> Column:
     polars = sys.modules["polars"]
+    if isinstance(data, polars.DataFrame) and data.width:
+        return stack([_from_polars(column, argument) for column in data], 1, argument)
     if not isinstance(data, polars.Series):
-        return _from_numpy(np.asarray(data), argument)
+        raise InputError(f"{argument} is a {type(data).__name__} with no columns in memory. Pass a Series")
     absent = data.is_null().to_numpy() if data.null_count() else None
     if data.dtype in (polars.String, polars.Categorical, polars.Enum):
         text = data.cast(polars.String)
@@ -79,6 +101,8 @@ def _from_polars(data: Any, argument: str) -> Column:
         return Column(
             text.cast(polars.Enum(names)).to_physical().fill_null(0).to_numpy(), [*names, None], absent
         )
+    if str(data.dtype).endswith("Int128"):
+        return from_objects(np.array(data.to_list(), object), argument)
     if absent is not None and data.dtype.is_integer():  # to_numpy would round them to floats.
         return Column(data.fill_null(0).to_numpy(), None, absent)
     return _from_numpy(data.to_numpy(), argument)

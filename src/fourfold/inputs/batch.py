@@ -50,7 +50,7 @@ class Batch:
         given = tuple(n for i, n in enumerate(column.shape) if n != 1 or i == 0)
         if given == tuple(n for i, n in enumerate(self.shape) if n != 1 or i == 0):
             return column.map(lambda values: values.reshape(self.shape))
-        if given == self.shape[:1] or (not given and (scalar or self.shape == (1,))):
+        if given == self.shape[:1] or (scalar and not given):
             padded = given + (1,) * (len(self.shape) - len(given))
             return column.map(lambda values: np.broadcast_to(to_numpy(values).reshape(padded), self.shape))
         raise InputError(

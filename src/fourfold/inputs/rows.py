@@ -1,8 +1,8 @@
 """A flat chunk of a batch, and the checks on its values. Errors name the row as the caller numbers it."""
 
+import re
 import reprlib
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold._types import Array, Label, Traits
 from fourfold.inputs.column import Column
-from fourfold.inputs.vocabulary import as_label, distinct, kind_of
+from fourfold.inputs.vocabulary import as_label, as_number, distinct, kind_of
 
 MAX_WEIGHT = 1e100  # Sums of weights, and products of two sums, stay finite.
 
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 80
 show = _short.repr
@@ -58,16 +59,27 @@ class Rows:
         keep = None
         if self.mask is not None:
             keep = self._booleans(self.mask)
-        truth = self.truth
-        if ignore is None or (truth.names is None and isinstance(ignore, str)):
+        if ignore is None:
             return keep
-        if truth.names is None:
-            wanted = truth.values != ignore
-        else:
-            wanted = np.array([as_label(name) != ignore for name in truth.names])[truth.values]
-        if truth.absent is not None:
-            wanted |= truth.absent
-        return np.asarray(wanted if keep is None else (wanted.T & keep.T).T)
+        # Against labels of the other kind, ignore=255 would let "255" be counted without a word.
+        twin = str(ignore) if isinstance(ignore, int) else int(ignore) if _INTEGER.fullmatch(ignore) else None
+        if twin is not None and (found := self._truth_is(twin)) is not None:
+            found = found if keep is None else (found.T & keep.T).T
+            if found.any():
+                raise self.refuse(
+                    "y_true", self.truth, found, f", but ignore is {show(ignore)}. Set ignore={twin!r}"
+                )
+        if (found := self._truth_is(ignore)) is None:
+            return keep
+        return np.asarray(~found if keep is None else (~found.T & keep.T).T)
+
+    def _truth_is(self, label: Label) -> "Array | None":
+        """True where the truth is `label`; None if it cannot be anywhere."""
+        values, names, absent = self.truth.values, self.truth.names, self.truth.absent
+        if isinstance(label, str) if names is None else label not in names:
+            return None
+        found = values == (label if names is None else names.index(label))
+        return np.asarray(found if absent is None else found & ~absent)
 
     def _booleans(self, mask: Column) -> Array:
         values, bad = mask.values, mask.absent
@@ -125,13 +137,13 @@ class Rows:
         values = column.values
         if column.names is None and values.dtype.kind in "biuf":
             return np.asarray(values if values.dtype.kind == "f" else values.astype(np.float64))
-        bad = np.ones(values.shape, bool)
+        numbers = np.full(values.shape, np.nan)
         if column.names is not None:
-            bad = ~np.array([isinstance(name, Real | np.bool_) for name in column.names])[values]
+            numbers = np.array([as_number(name) for name in column.names])[values]
+        bad = np.isnan(numbers) if column.absent is None else np.isnan(numbers) & ~column.absent
         if bad.any():
             raise self.refuse(argument, column, bad, ", which is not a real number. Convert the column first")
-        numbers = [x if isinstance(x, Real | np.bool_) else np.nan for x in column.names or ()]
-        return np.asarray(np.array(numbers, float)[values])
+        return numbers
 
     def weights(self) -> "Array | None":
         """The checked weights, as contiguous float64."""
@@ -168,6 +180,7 @@ class Rows:
                 labels = Labels(np.array(names, np.int64)[codes])
         if strays is not None:
             remedy = f", but the other {noun} are {traits[noun]}. Use all integers or all strings"
+            remedy += ", in positive= and labels= too" * (noun == "labels")
             raise self.refuse(argument, column, strays, remedy)
         return labels
 

@@ -1,7 +1,6 @@
 """The settings that say how labels are read: `labels`, `positive`, `ignore` and `missing`."""
 
 from collections.abc import Mapping, Set
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,18 @@ from fourfold._errors import InputError
 from fourfold._types import Array, Label, Traits
 from fourfold.inputs.column import Column
 from fourfold.inputs.rows import Labels, Rows, show
-from fourfold.inputs.vocabulary import Vocabulary, as_array, as_label, kind_of
+from fourfold.inputs.vocabulary import Vocabulary, as_array, as_label, as_number, kind_of
 
 MAX_DECLARED = 1 << 24
 
 
+def unboxed(value: Any) -> Any:
+    """The Python value in an array or tensor that has no axes, such as `y.max()`; anything else as it is."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
 def label_setting(value: Any, argument: str) -> Label:
-    label = as_label(value.item() if getattr(value, "shape", None) == () else value)
+    label = as_label(unboxed(value))
     if label is None:
         raise InputError(f"{argument} has {show(value)}, but labels are 64-bit integers or strings")
     return label
@@ -41,10 +45,10 @@ def label_list(labels: Any, argument: str = "labels") -> list[Label]:
 
 
 def threshold_setting(value: Any, argument: str = "threshold") -> float:
-    number = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(number, Real) or number != number:
+    number = as_number(unboxed(value))
+    if number != number:
         raise InputError(f"{argument} must be a number; got {show(value)}")
-    return float(number) + 0.0  # No negative zero, which would save differently.
+    return number + 0.0  # No negative zero, which would save differently.
 
 
 def implied_positive(labels: list[Label]) -> int | None:
@@ -62,7 +66,8 @@ class LabelRules:
         self.positive = None if positive is None else label_setting(positive, "positive")
         self.ignore = None if ignore is None else label_setting(ignore, "ignore")
         self.declared: Vocabulary | None = None
-        if isinstance(labels, int | np.integer) and not isinstance(labels, bool):
+        labels = unboxed(labels)
+        if isinstance(labels, int) and not isinstance(labels, bool):
             if not 1 <= labels <= MAX_DECLARED:
                 raise InputError(f"labels must be from 1 to {MAX_DECLARED:,} classes; got {labels}")
             self.declared = Vocabulary(np.arange(labels))

@@ -21,6 +21,14 @@ def as_label(value: Any) -> Label | None:
     return None
 
 
+def as_number(value: Any) -> float:
+    """The float that a value stands for, or NaN."""
+    try:
+        return float(value) if isinstance(value, Real | np.bool_) else np.nan
+    except OverflowError:
+        return np.nan
+
+
 def kind_of(label: Any) -> str:
     return "strings" if isinstance(label, str) else "integers"
 
