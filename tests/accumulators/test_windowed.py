@@ -14,7 +14,7 @@ from sklearn import metrics
 
 import fourfold as ff
 from tests.accumulators import test_laws
-from tests.laws import rows, uneven
+from tests.laws import Laws, rows, uneven
 
 NOON = datetime(2024, 3, 1, 12, tzinfo=UTC)
 T0 = NOON.timestamp()
@@ -33,8 +33,11 @@ class OverTime:
         return hourly(super().new())
 
     def data(self, rng, n):
-        when = T0 + rng.random(n) * 8 * 3600
-        return super().data(rng, n) | {"time": np.where(rng.random(n) < 0.02, 3.25e10, when)}
+        return self.timed(rng, super().data(rng, n))
+
+    def timed(self, rng, data):
+        n = len(data["y_true"])
+        return data | {"time": np.where(rng.random(n) < 0.02, 3.25e10, T0 + rng.random(n) * 8 * 3600)}
 
     def assert_same(self, a, b):
         super().assert_same(a, b)
@@ -55,6 +58,34 @@ class TestSkippedLogits(OverTime, test_laws.TestLogits):
 
 class TestAroundSliced(OverTime, test_laws.TestSliced):
     pass
+
+
+@pytest.mark.filterwarnings("ignore:binning")
+class TestScores(OverTime, Laws):
+    float_sums = True
+
+    def new(self):
+        return hourly(ff.Scores(max_bins=16))
+
+    def data(self, rng, n):
+        return self.timed(rng, {"y_true": rng.integers(0, 2, n), "y_pred": rng.random(n)})
+
+
+class TestSlicedScores(TestScores):
+    def new(self):
+        return hourly(ff.Sliced(ff.Scores(3, kind="logit", max_bins=16)))
+
+    def data(self, rng, n):
+        scored = {"y_true": rng.integers(0, 3, n), "y_pred": rng.normal(size=(n, 3))}
+        return self.timed(rng, scored | {"by": rng.integers(0, 2, n)})
+
+
+class TestMultiLabel(OverTime, Laws):
+    def new(self):
+        return hourly(ff.MultiLabel(4))
+
+    def data(self, rng, n):
+        return self.timed(rng, {key: rng.random((n, 4)) < 0.3 for key in ("y_true", "y_pred")})
 
 
 class TestInsideSliced(TestDeclared):
@@ -92,6 +123,20 @@ def test_any_window_equals_scikit_learn_however_rows_are_shared(seed):
     weights = 0.5 ** ((9 - hour[hour >= 4]) / 1.5)
     assert live.decayed("90m").f1(average="macro") == pytest.approx(
         metrics.f1_score(kept["y_true"], kept["y_pred"], average="macro", sample_weight=weights)
+    )
+
+
+def test_decayed_scores_and_label_sets_equal_scikit_learn():
+    rng = np.random.default_rng(0)
+    hour, truth, scores = rng.integers(0, 6, 500), rng.random((500, 3)) < 0.4, rng.random((500, 3))
+    when, weights = T0 + hour * 3600, 0.5 ** (5 - hour)
+    ranked = hourly(ff.Scores()).update(truth[:, 0], scores[:, 0], time=when)
+    assert ranked.decayed("1h").roc_auc() == pytest.approx(
+        metrics.roc_auc_score(truth[:, 0], scores[:, 0], sample_weight=weights)
+    )
+    tagged = hourly(ff.MultiLabel(3)).update(truth, scores > 0.5, time=when)
+    assert tagged.decayed("1h").f1(average="macro") == pytest.approx(
+        metrics.f1_score(truth, scores > 0.5, average="macro", sample_weight=weights)
     )
 
 

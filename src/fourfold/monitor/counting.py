@@ -9,7 +9,7 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
-from fourfold.inputs.column import Column, from_codes
+from fourfold.inputs.column import Column
 from fourfold.inputs.vocabulary import Vocabulary
 from fourfold.monitor.events import Events
 from fourfold.monitor.parsing import Bad
@@ -109,7 +109,8 @@ def _column(values: list[Any]) -> Any:
 
 def _encode(texts: Any) -> Column:
     codes = {text: code for code, text in enumerate(set(texts))}
-    return from_codes(np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts)), list(codes))
+    values = np.fromiter(map(codes.__getitem__, texts), np.int64, len(texts))
+    return Column(values, list(codes), values == codes[None] if None in codes else None)
 
 
 def settle_labels(held: Any) -> Any:

@@ -3,7 +3,7 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from fourfold.monitor.values import ABSENT
 
 COUNTERS = ("predictions", "pairs", "duplicates", "conflicts", "unmatched_predictions", "unmatched_labels")
 _SIDES = ("predictions", "labels")
-_ROWS = 190  # To a statement. SQLite before 3.32 takes 999 parameters.
+_LOOKUPS = 100
+_LOOKUP = f"SELECT * FROM events WHERE id IN ({','.join('?' * _LOOKUPS)})"
 
 
 class Join:
@@ -27,14 +28,33 @@ class Join:
         self._connection, self._keep = connection, keep
         self._counts = {name: saved[name] if saved else 0 for name in COUNTERS}
         self._waiting = {side: Counter(dict(saved[f"waiting_{side}"] if saved else ())) for side in _SIDES}
+        self._known: dict[str, tuple[Any, ...]] = {}
+        self._changed: set[str] = set()
 
     def dump(self) -> dict[str, Any]:
         return self._counts | {f"waiting_{side}": sorted((+self._waiting[side]).items()) for side in _SIDES}
+
+    @contextmanager
+    def holding(self, ids: list[str]) -> Iterator[None]:
+        """Bring the rows of some ids into memory for `match`, and write them back afterwards.
+
+        Both go in the order of the table, so that each of its pages is fetched once.
+        """
+        wanted = sorted(set(ids))
+        for start in range(0, len(wanted), _LOOKUPS):
+            chunk = wanted[start : start + _LOOKUPS]
+            for row in self._connection.execute(_LOOKUP, chunk + [None] * (_LOOKUPS - len(chunk))):
+                self._known[row[0]] = row
+        yield
+        rows = map(self._known.__getitem__, filter(self._changed.__contains__, wanted))
+        self._connection.executemany("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?)", rows)
+        self._known, self._changed = {}, set()
 
     def advance(self, before: int | None, clock: int) -> None:
         """The newest bucket is now `clock`."""
         if before is None:  # Labels without a time have waited for the first event that has one.
             self._connection.execute("UPDATE events SET bucket = ?", (clock,))
+            self._known = {id: (id, clock, *row[2:]) for id, row in self._known.items()}
             self._waiting["labels"][clock] = self._waiting["labels"].pop(ABSENT, 0)
             return
         self._expire(clock - self._keep)
@@ -43,10 +63,10 @@ class Join:
             self._connection.execute("DELETE FROM events WHERE bucket < ?", (clock - self._keep,))
 
     def match(self, events: Events, clock: int | None) -> Events:
-        """Take in events in order, and return the pairs that they complete."""
+        """Take in events whose ids are held, in order, and return the pairs that they complete."""
         first, now = (ABSENT, ABSENT) if clock is None else (clock - self._keep, clock)
         buckets = np.where(events.buckets == ABSENT, now, events.buckets).tolist()
-        known, changed = self._fetch(events.ids, first), {}
+        known, changed = self._known, self._changed
         predictions, labels = self._waiting.values()
         counts, pairs, lines = self._counts, [], []
         rows = zip(
@@ -75,25 +95,15 @@ class Join:
                 row = (id, bucket, old[2], pred, key)
                 labels[old[1]] -= 1
                 counts["predictions"] += 1
-            known[id] = changed[id] = row
+            known[id] = row
+            changed.add(id)
             if row[2] is not None and row[3] is not None:
                 pairs.append(row)
                 lines.append(line)
         counts["pairs"] += len(pairs)
         self._expire(first)
-        for chunk in _chunks([changed[id] for id in sorted(changed)]):
-            marks = ",".join(["(?,?,?,?,?)"] * len(chunk))
-            self._connection.execute(f"INSERT OR REPLACE INTO events VALUES {marks}", [*chain(*chunk)])
         _, when, truths, preds, keys = map(list, zip(*pairs, strict=True)) if pairs else [[]] * 5
         return Events(np.array(lines), np.array(when, np.int64), [], truths, preds, events.keys and keys)
-
-    def _fetch(self, ids: list[str], first: int) -> dict[str, Any]:
-        found = {}
-        for chunk in _chunks(sorted(set(ids))):  # In order, neighbours share their pages.
-            query = f"SELECT * FROM events WHERE id IN ({','.join('?' * len(chunk))}) AND bucket >= ?"
-            for row in self._connection.execute(query, [*chunk, first]):
-                found[row[0]] = row
-        return found
 
     def _expire(self, first: int) -> None:
         for side, waiting in self._waiting.items():
@@ -106,12 +116,3 @@ def summary(saved: dict[str, Any]) -> dict[str, Any]:
     coverage = saved["pairs"] / saved["predictions"] if saved["predictions"] else None
     waiting = {f"waiting_{side}": sum(n for _, n in saved[f"waiting_{side}"]) for side in _SIDES}
     return {"coverage": coverage} | {name: saved[name] for name in COUNTERS} | waiting
-
-
-def _chunks(rows: list[Any]) -> Iterator[list[Any]]:
-    """Few lengths occur, so that few statements are compiled and cached."""
-    start = 0
-    for size in (_ROWS, 16, 1):
-        while len(rows) - start >= size:
-            yield rows[start : start + size]
-            start += size

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from itertools import islice, pairwise
 from time import monotonic
@@ -148,10 +148,9 @@ class Monitor:
             if self._closed.is_set():
                 return
             try:
-                if self._failure is None:
-                    with self._changing():
-                        self._look()
-                        self._commit()
+                with self._changing():
+                    self._look()
+                    self._commit()
             finally:
                 self._closed.set()
                 self._store.close()
@@ -160,9 +159,8 @@ class Monitor:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self.close()
-        if kind is None and self._failure is not None:
-            raise self._failure
+        with nullcontext() if kind is None else suppress(OSError):  # The first error says more.
+            self.close()
 
     def _resume(self, saved: Saved | None) -> None:
         progress: dict[str, Any] = {}
@@ -216,11 +214,12 @@ class Monitor:
                 events, bad = self._reader.read(batch, line, self._windows)
                 self._events += len(batch)
                 self._reject(bad, batch, line)
-                for run in self._runs(events):
-                    pairs = run if self._join is None else self._join.match(run, self._clock)
-                    if self._clock is not None and len(pairs):
-                        self._reject(self._counting.add(pairs, self._clock), batch, line)
-                        self._unjudged = True
+                with nullcontext() if self._join is None else self._join.holding(events.ids):
+                    for run in self._runs(events):
+                        pairs = run if self._join is None else self._join.match(run, self._clock)
+                        if self._clock is not None and len(pairs):
+                            self._reject(self._counting.add(pairs, self._clock), batch, line)
+                            self._unjudged = True
                 if len(events):
                     self._heard = monotonic()
                     self._alerts.set_silent(False)
@@ -303,7 +302,9 @@ class Monitor:
 
     def _require_working(self) -> None:
         if self._failure is not None:
-            raise self._failure
+            raise OSError(
+                f"the monitor has stopped: {str(self._failure) or 'it was interrupted'}"
+            ) from self._failure
         if self._closed.is_set():
             raise InputError("the monitor is closed. Create another")
 

@@ -6,7 +6,6 @@ from fourfold.accumulators.windowed import Windowed
 from fourfold.monitor import alerts, join, store
 from fourfold.monitor.counting import OTHER, settle_labels
 from fourfold.state.files import PathLike
-from fourfold.state.format import require
 
 _JOIN_WORDS = {
     "waiting_predictions": "Predictions waiting for a label",
@@ -39,11 +38,7 @@ def status(path: PathLike) -> dict[str, Any]:
 def snapshot(path: PathLike) -> tuple[Windowed[Any], dict[str, Any]]:
     """`read` and `status` of one and the same commit."""
     saved = store.load(path)
-    try:
-        found = summary(saved.progress, saved.windows)
-    except (LookupError, TypeError, ValueError) as error:
-        require(False, f"the progress in {path} is malformed ({error!r})")
-    return settle_labels(saved.windows), found
+    return settle_labels(saved.windows), summary(saved.progress, saved.windows)
 
 
 def summary(progress: dict[str, Any], windows: Windowed[Any]) -> dict[str, Any]:

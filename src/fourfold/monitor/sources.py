@@ -101,6 +101,10 @@ class Log:
             self.finished = not self._follow
             return None
         chunk = self._more(self._file)
+        if not chunk and not os.fstat(self._file.fileno()).st_nlink:  # It may live on, compressed or copied.
+            block = self._deliver(b"", _is_whole(self._lines.unfinished))
+            self._locate()
+            return block
         successor = None if chunk else self._successor(self._file)
         # The writer may have added to this file between that read and its move to the next.
         if chunk := chunk or self._more(self._file):

@@ -25,7 +25,8 @@ CREATE TABLE monitor (fields TEXT NOT NULL, progress TEXT NOT NULL, windows BLOB
 CREATE TABLE buckets (bucket INTEGER PRIMARY KEY, state BLOB NOT NULL);
 CREATE TABLE events (id TEXT PRIMARY KEY, bucket INTEGER NOT NULL, truth, pred, slice TEXT) WITHOUT ROWID;
 """
-_CACHE_KIB = 24_000
+_PROGRESS = {"position", "clock", "events", "bad", "slices", "labels", "overflow", "join", "alerts"}
+_CACHE_KIB = 12_000
 
 
 class Saved(NamedTuple):
@@ -149,6 +150,7 @@ def _load(connection: sqlite3.Connection) -> Saved:
     try:
         [(fields, progress, bare)] = connection.execute("SELECT * FROM monitor")
         saved = Saved(json.loads(fields), json.loads(progress), from_bytes(bare))
+        require(saved.progress.keys() == _PROGRESS, "its progress is incomplete")
         for bucket, state in connection.execute("SELECT * FROM buckets"):
             part = saved.windows._parts[bucket] = from_bytes(state)
             require(part._description() == saved.windows._template._description(), "a bucket is foreign")

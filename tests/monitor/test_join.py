@@ -1,0 +1,115 @@
+"""Late labels."""
+
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from itertools import permutations
+
+import pytest
+from sklearn import metrics
+
+import fourfold as ff
+from tests.monitor.streams import T0, event, troubled, watch
+
+
+def joined(events, **settings):
+    with watch(ff.Confusion(2), id="id", **settings) as monitor:
+        for item in events:
+            monitor.update([item])
+    return monitor.windows(), {name: n for name, n in monitor.status()["join"].items() if n}
+
+
+@pytest.mark.parametrize(
+    "order", list(permutations([event(None, 0, id=7, c="DE"), event(1, None, 7200, id="7", c="x")]))
+)
+def test_a_pair_counts_once_at_the_time_and_in_the_slice_of_its_prediction(order):
+    windows, counters = joined(order, by="c")
+    assert [start.timestamp() for start in windows.series()["time"]] == [T0]
+    assert (windows.count, windows.total()["DE"].fn) == (1, 1)
+    assert counters == {"coverage": 1, "predictions": 1, "pairs": 1}
+
+
+@pytest.mark.parametrize("split", range(6))
+def test_the_first_label_and_the_first_prediction_win(split):
+    labels = [event(y, None, id="a") for y in (1, 0, 1, 0, 0)]
+    windows, counters = joined(
+        [*labels[:split], event(None, 1, id="a"), event(None, 0, id="a"), *labels[split:]]
+    )
+    assert (windows.count, windows.total().tp) == (1, 1)
+    assert (counters["duplicates"], counters["conflicts"]) == (2, 3)
+
+
+def test_whole_events_are_freed_of_repeats():
+    windows, counters = joined([event(id=1), event(id=1), event(0, id=1), event(id=2)])
+    assert (windows.total().tp, counters["duplicates"], counters["conflicts"]) == (2, 1, 1)
+
+
+@pytest.mark.parametrize(("delay", "pairs"), [(3600, 1), (3900, 0)])
+def test_an_event_waits_for_keep_and_less_than_a_bucket_more(delay, pairs):
+    for first, second in permutations([(None, 1), (1, None)]):
+        _, counters = joined([event(*first, 299, id=1), event(*second, 299 + delay, id=1)], keep="1h")
+        assert counters.get("pairs", 0) == pairs
+        assert counters.get("unmatched_labels" if first[0] else "unmatched_predictions", 0) == 1 - pairs
+
+
+def test_a_label_needs_no_time_even_before_the_first_prediction():
+    events = [event(1, None, None, id=n) for n in (1, 2)] + [event(None, id=1), event(None, t=7200, id=3)]
+    assert joined(events, keep="1h")[1] == {
+        "coverage": 0.5,
+        "predictions": 2,
+        "pairs": 1,
+        "unmatched_labels": 1,
+        "waiting_predictions": 1,
+    }
+    with watch(id="id", keep="1h") as monitor:
+        monitor.update(events)
+    assert monitor.status()["join"]["pairs"] == monitor.status()["join"]["unmatched_labels"] == 1
+
+
+def test_events_without_an_id_or_either_half_are_bad():
+    with watch(id="id") as monitor:
+        monitor.update([event(), event(None, None, id=1), event(None, 1, None, id=2), event(id="a\0b")])
+        monitor.update([event(id="a\0c"), event(id="a\0b")])
+    assert (monitor.status()["bad"]["missing_field"], monitor.windows().count) == (3, 2)
+
+
+def plain_join(events, every, keep):
+    """The join with no thought of speed: the (bucket, truth, prediction) pairs, and the counters."""
+    held, pairs, counters, clock = {}, [], Counter(), 0
+    for item in (item for item in events if item != "{"):
+        bucket = item["t"] // every
+        if bucket > clock:
+            clock = bucket
+            for id in [
+                id for id, halves in held.items() if halves.get("p", halves.get("y"))[0] < clock - keep
+            ]:
+                if len(halves := held.pop(id)) == 1:
+                    counters["unmatched_predictions" if "p" in halves else "unmatched_labels"] += 1
+        halves, side = held.setdefault(item["id"], {}), "p" if "p" in item else "y"
+        if side in halves:
+            counters["conflicts" if side == "y" and halves["y"][1] != item["y"] else "duplicates"] += 1
+            continue
+        halves[side] = bucket, item[side]
+        counters["predictions"] += side == "p"
+        if len(halves) == 2:
+            pairs.append((halves["p"][0], halves["y"][1], halves["p"][1]))
+    for halves in held.values():
+        counters["waiting_predictions" if "p" in halves else "waiting_labels"] += len(halves) == 1
+    return pairs, dict(counters, pairs=len(pairs), coverage=len(pairs) / counters["predictions"])
+
+
+@pytest.mark.parametrize("size", [7, 500, 100_000])
+def test_a_troubled_stream_in_batches_of_any_size(size, tmp_path):
+    events = troubled(0, 3000)
+    pairs, counters = plain_join(events, 600, 12)
+    with watch(id="id", by="country", every="10m", keep="2h", db=tmp_path / "db") as monitor:
+        for start in range(0, len(events), size):
+            monitor.update(events[start : start + size])
+    assert monitor.status()["join"] == counters and all(counters.values())
+    _, truth, pred = zip(*(pair for pair in pairs if pair[0] > max(pairs)[0] - 12), strict=True)
+    assert (monitor.windows().total().total().matrix() == metrics.confusion_matrix(truth, pred)).all()
+    assert monitor.windows().expired == len(pairs) - len(truth)
+    with closing(sqlite3.connect(tmp_path / "db")) as db:
+        assert (
+            size > 500 or db.execute("SELECT count(*) FROM events").fetchone()[0] < 1200
+        )  # Of ten hours, three.
