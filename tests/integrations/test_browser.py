@@ -79,10 +79,13 @@ def test_the_monitors_page_shows_an_alert_and_refreshes_itself(visit):
         monitor.update(events(500, 0, found=1))
         page = visit(f"http://127.0.0.1:{monitor.serve(0, '127.0.0.1')}/")
         expect(page.get_by_text("No alert is firing.")).to_be_visible()
-        page.evaluate("scrollTo(0, 200)")
+        page.evaluate("document.querySelector('.gist').scrollIntoView()")
         monitor.update(events(500, 1, found=0) + events(500, 2, found=0))
         expect(page.locator("header")).to_contain_text("1,500 rows", timeout=60_000)
-        page.wait_for_function("() => scrollY == 200")  # The reader keeps their place.
+        # The reader keeps their place, though the alerts above it have grown.
+        page.wait_for_function(
+            "() => Math.abs(document.querySelector('.gist').getBoundingClientRect().y) < 2"
+        )
         expect(page.locator(".alert", has_text=AWKWARD[0])).to_contain_text("recall < 0.9")
         assert_fits(page)
         page.close()
