@@ -258,3 +258,11 @@ def test_from_matrix_reads_a_frames_labels():
     assert ff.Confusion.from_matrix(pd.crosstab(pd.Series([*"ab"]), pd.Series([*"ba"]))).labels == ("a", "b")
     with pytest.raises(ff.InputError, match="other labels on its rows"):
         ff.Confusion.from_matrix(pd.crosstab(pd.Series([*"ab"]), pd.Series([*"bc"])))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("kind", [ff.Confusion, ff.Scores])
+def test_columns_that_name_the_labels_in_another_order(frame, kind):
+    with pytest.raises(ff.InputError, match="order of the labels"):
+        kind(["a", "b"]).update(["a"], frame({"b": [0.1], "a": [0.9]}))
+    assert kind(["a", "b", "c"]).update(["a"], frame({"a": [0.8], "b": [0.1], "c": [0.1]})).count == 1

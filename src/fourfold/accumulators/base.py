@@ -5,11 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
+import numpy as np
+
 from fourfold._errors import InputError, MergeError, StateError
-from fourfold._types import Label, Traits
+from fourfold._types import Array, Label, Traits
 from fourfold.inputs.adapters import as_row
 from fourfold.inputs.batch import Batch, read_batch
 from fourfold.inputs.rows import show
+from fourfold.inputs.rules import LabelRules
+from fourfold.inputs.tensors import unwrap
 from fourfold.metrics.formulas import fill_setting
 from fourfold.metrics.intervals import level_setting
 from fourfold.metrics.names import Metric, parse
@@ -61,6 +65,15 @@ class Accumulator(ABC):
         `mask` is true for rows to keep. `class_axis` names the axis of per-class scores when `y_pred` has
         more than two. `Sliced` also takes `by=`, and `Windowed` `time=`.
         """
+        if sample_weight is None and mask is None and class_axis is None and not keys:
+            if type(y_true) is not np.ndarray or type(y_pred) is not np.ndarray:
+                y_true, y_pred = unwrap(y_true), unwrap(y_pred)
+            if (
+                type(y_true) is np.ndarray
+                and type(y_pred) is np.ndarray
+                and self._add_quickly(y_true, y_pred)
+            ):
+                return self
         batch = self._read(y_true, y_pred, sample_weight, mask, class_axis, **keys)
         if batch.size:
             with self._lock:
@@ -235,12 +248,9 @@ class Accumulator(ABC):
     @abstractmethod
     def _nbytes(self) -> int: ...
 
+    @abstractmethod
     def _read(self, y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, **keys: Any) -> Batch:
         """Line up the arguments of `update`. It may depend on the settings only."""
-        for key in keys:
-            wrapper = {"by": ". Wrap it in Sliced", "time": ". Wrap it in Windowed"}.get(key, "")
-            raise TypeError(f"{type(self).__name__} takes no {key}={wrapper}")
-        return read_batch(y_true, y_pred, weight, mask, class_axis)
 
     def _as_batch(self, y_true: Any, y_pred: Any, keys: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         """One event as the arguments of a batch of one."""
@@ -250,6 +260,10 @@ class Accumulator(ABC):
                 f"y_true has shape {truth.shape[1:]}, but update_one takes one label. Use update"
             )
         return truth, as_row(y_pred, "y_pred"), keys
+
+    def _add_quickly(self, y_true: Array, y_pred: Array, /) -> bool:
+        """A short cut like `_add_one` for a small batch. Unlike the rest, it takes the lock itself."""
+        return False
 
     def _add_one(self, y_true: Any, y_pred: Any, weight: Any, keys: dict[str, Any], traits: Traits) -> bool:
         """A short cut: count one event if it is plainly valid and settles no trait. Say if it was."""
@@ -276,7 +290,15 @@ class Accumulator(ABC):
 class Leaf(Accumulator):
     """An accumulator that holds counts itself and computes metrics from them."""
 
+    _rules: LabelRules
     _ignore: Label | None
+
+    def _read(self, y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, **keys: Any) -> Batch:
+        for key in keys:
+            wrapper = {"by": ". Wrap it in Sliced", "time": ". Wrap it in Windowed"}.get(key, "")
+            raise TypeError(f"{type(self).__name__} takes no {key}={wrapper}")
+        self._rules.check_column_order(y_pred, "y_pred")
+        return read_batch(y_true, y_pred, weight, mask, class_axis)
 
     def _overall(self) -> "Leaf":
         return self

@@ -1,6 +1,5 @@
 """`Confusion`: counts of (truth, prediction) pairs, and every metric that follows from them."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self
 
@@ -126,34 +125,14 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
 
     # Counting.
 
-    def update(
-        self,
-        y_true: Any,
-        y_pred: Any,
-        *,
-        sample_weight: Any = None,
-        mask: Any = None,
-        class_axis: int | None = None,
-        **keys: Any,
-    ) -> Self:
-        if self._plain and sample_weight is None and mask is None and class_axis is None and not keys:
-            if type(y_true) is not np.ndarray or type(y_pred) is not np.ndarray:
-                y_true, y_pred = _unwrap(y_true), _unwrap(y_pred)
-            if (
-                type(y_true) is np.ndarray
-                and type(y_pred) is np.ndarray
-                and self._add_quickly(y_true, y_pred)
-            ):
-                return self
-        return super().update(
-            y_true, y_pred, sample_weight=sample_weight, mask=mask, class_axis=class_axis, **keys
-        )
-
-    update.__doc__ = Leaf.update.__doc__
-
     def _add_quickly(self, truth: Array, pred: Array) -> bool:
         """A training step's batch, known int64 labels or float32 logits, goes straight to the kernel."""
-        if truth.dtype is not _INT64 or truth.ndim != 1 or not 0 < len(truth) <= CHUNK_ROWS:
+        if (
+            not self._plain
+            or truth.dtype is not _INT64
+            or truth.ndim != 1
+            or not 0 < len(truth) <= CHUNK_ROWS
+        ):
             return False
         with self._lock:
             vocabulary, table, reader = self._vocabulary, self._table, self._reader
@@ -498,14 +477,3 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
                 all(sum(total) == self._count for total in totals) and (self._hits <= self._count).all()
             )
             require(bool(consistent), "its counts do not add up to its rows")
-
-
-def _unwrap(data: Any) -> Any:
-    """A CPU tensor's memory as an array, if that is one cheap call; anything else as it is."""
-    torch = sys.modules.get("torch")
-    if torch is not None and type(data) is torch.Tensor:
-        try:
-            return (data.detach() if data.requires_grad else data).numpy()
-        except (TypeError, RuntimeError):  # On a device, or of a dtype that NumPy lacks.
-            pass
-    return data

@@ -9,7 +9,7 @@ import numpy as np
 from fourfold._errors import InputError, MergeError
 from fourfold._types import Array, Traits
 from fourfold.accumulators.base import Commit, Leaf
-from fourfold.accumulators.confusion import Confusion, _unwrap
+from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.ledger import FEW_ROWS, Layout, Ledger, as_events
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.inputs.batch import CHUNK_ROWS, Batch
@@ -71,31 +71,11 @@ class Scorekeeper(Leaf):
 
     # Counting.
 
-    def update(
-        self,
-        y_true: Any,
-        y_pred: Any,
-        *,
-        sample_weight: Any = None,
-        mask: Any = None,
-        class_axis: int | None = None,
-        **keys: Any,
-    ) -> Self:
-        plain = sample_weight is None and mask is None and class_axis is None and not keys
-        if plain and self._add_quickly(_unwrap(y_true), _unwrap(y_pred)):
-            return self
-        return super().update(
-            y_true, y_pred, sample_weight=sample_weight, mask=mask, class_axis=class_axis, **keys
-        )
-
-    update.__doc__ = Leaf.update.__doc__
-
-    def _add_quickly(self, truth: Any, scores: Any) -> bool:
+    def _add_quickly(self, truth: Array, scores: Array) -> bool:
         """A training step's batch, of zeros and ones with their scores, goes straight to the queue."""
-        if type(truth) is not np.ndarray or type(scores) is not np.ndarray or truth.shape != scores.shape:
-            return False
         if (
-            not 0 < truth.size <= 4 * FEW_ROWS
+            truth.shape != scores.shape
+            or not 0 < truth.size <= 4 * FEW_ROWS
             or truth.dtype.kind not in "biuf"
             or scores.dtype.char not in "fd"
         ):

@@ -10,7 +10,7 @@ from fourfold.inputs.adapters import as_column, as_row
 from fourfold.inputs.batch import Batch
 from fourfold.inputs.column import Column, is_null
 from fourfold.inputs.label_sets import find_sets, from_sets, from_sparse
-from fourfold.inputs.rows import Rows, show
+from fourfold.inputs.rows import Rows
 from fourfold.inputs.rules import LabelRules
 from fourfold.inputs.tensors import move_last, to_numpy
 
@@ -71,7 +71,7 @@ def _matrix(data: Any, argument: str, rules: LabelRules, mask: Column | None, sc
         return from_sets(sets, argument, rules, live)
     if hasattr(data, "tocsr") and data.ndim == 2:
         return from_sparse(data)
-    _check_column_order(data, argument, rules)
+    rules.check_column_order(data, argument)
     try:
         column = as_column(data, argument)
     except InputError as error:
@@ -79,16 +79,6 @@ def _matrix(data: Any, argument: str, rules: LabelRules, mask: Column | None, sc
     if len(column.shape) == 1 and rules.declared is not None and rules.declared.size == 1:
         return column.map(lambda values: values[:, None])
     return column
-
-
-def _check_column_order(frame: Any, argument: str, rules: LabelRules) -> None:
-    if rules.declared is not None and hasattr(frame, "columns"):
-        names, labels = list(getattr(frame, "column_names", frame.columns)), rules.declared.labels.tolist()
-        if names != labels and set(names) == set(labels):
-            raise InputError(
-                f"{argument} has the columns {show(names)}, but the labels are {show(labels)}. "
-                "Select the columns in the order of the labels"
-            )
 
 
 def _label_axis(shape: tuple[int, ...], class_axis: Any) -> int:

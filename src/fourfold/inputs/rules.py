@@ -104,6 +104,17 @@ class LabelRules:
         if self.positive_among(self.declared or Vocabulary()) is None:
             raise InputError("binary scores need a positive class. Name it with positive=")
 
+    def check_column_order(self, data: Any, argument: str) -> None:
+        """Columns are read by position, so refuse a frame that names the labels in another order."""
+        if self.declared is not None and getattr(data, "shape", ())[1:] and hasattr(data, "columns"):
+            names = list(map(str, data.column_names if hasattr(type(data), "column_names") else data.columns))
+            labels = self.declared.labels.tolist()
+            if names != list(map(str, labels)) and set(names) == set(map(str, labels)):
+                raise InputError(
+                    f"{argument} has the columns {show(names)}, but the labels are {show(labels)}. "
+                    "Select the columns in the order of the labels"
+                )
+
     def encode(self, rows: Rows, argument: str, column: Column, labels: Labels) -> Array:
         """The position of each label among the declared ones."""
         assert self.declared is not None
