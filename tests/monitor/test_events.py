@@ -106,6 +106,12 @@ def test_declared_strings_stay_as_written():
     assert monitor.windows().total().matrix().tolist() == np.eye(6).tolist()
 
 
+def test_a_near_miss_of_the_positive_class_is_not_taken_for_a_negative():
+    with watch(ff.Scores(positive="fraud")) as monitor:
+        monitor.update([event(y, 0.9) for y in ("fraud", "Fraud", "fraud ", "fine", 0)])
+    assert (monitor.windows().count, monitor.status()["bad"]["unknown_label"]) == (3, 2)
+
+
 def test_a_score_given_as_a_label_says_so(caplog):
     with watch() as monitor:
         monitor.update([event(1, 0.93)])

@@ -1,7 +1,7 @@
 """Pairs each prediction with its label, whichever comes first. The events wait in SQLite."""
 
 import sqlite3
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,12 +27,15 @@ class Join:
     def __init__(self, connection: sqlite3.Connection, keep: int, saved: dict[str, Any] | None) -> None:
         self._connection, self._keep = connection, keep
         self._counts = {name: saved[name] if saved else 0 for name in COUNTERS}
-        self._waiting = {side: Counter(dict(saved[f"waiting_{side}"] if saved else ())) for side in _SIDES}
+        self._waiting = {side: defaultdict(int, saved[f"waiting_{side}"] if saved else ()) for side in _SIDES}
         self._known: dict[str, tuple[Any, ...]] = {}
         self._changed: set[str] = set()
 
     def dump(self) -> dict[str, Any]:
-        return self._counts | {f"waiting_{side}": sorted((+self._waiting[side]).items()) for side in _SIDES}
+        return self._counts | {
+            f"waiting_{side}": sorted(item for item in self._waiting[side].items() if item[1])
+            for side in _SIDES
+        }
 
     @contextmanager
     def holding(self, ids: list[str]) -> Iterator[None]:

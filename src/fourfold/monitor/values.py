@@ -77,6 +77,7 @@ class Labels:
         self._text = not named or isinstance(named[0], str)
         self._spellings = {_canonical(label): label for label in named if isinstance(label, str)}
         self._spellings |= {label: label for label in named if isinstance(label, str)}
+        self._positive = rules.positive
         self.discovered = self._declared is None and not scored
 
     def truth(self, value: Any) -> Label | None:
@@ -94,6 +95,8 @@ class Labels:
             raise Bad("unknown_label", "a fraction. Scores need a threshold, or to be read as scores")
         if self._text:
             label = self._spellings.get(text) or self._spellings.get(_canonical(text), _canonical(text))
+            if self._declared is None and label != self._positive and _plain(label) == _plain(self._positive):
+                raise Bad("unknown_label", f"nearly the positive class {self._positive!r}. Spell them alike")
         elif (label := as_integer(text)) is None:
             raise Bad("unknown_label", "not an integer" if self._declared is None else self._remedy)
         if self._declared is not None and label != ignore and self._declared.code(label) < 0:
@@ -103,6 +106,10 @@ class Labels:
 
 def _canonical(text: str) -> str:
     return normalize("NFC", text) if (number := as_integer(text)) is None else str(number)
+
+
+def _plain(label: Label | None) -> str | None:
+    return None if label is None else normalize("NFKC", str(label)).casefold().strip().rstrip("\0")
 
 
 class Numbers:

@@ -1,0 +1,28 @@
+groups:
+  - name: fourfold
+    rules:
+      # The monitor has weighed the evidence already, so these two need no `for`.
+      - alert: ModelAlert
+        expr: fourfold_alert == 1
+        annotations:
+          summary: "{{ $labels.rule }}"
+      - alert: ModelSliceAlert
+        expr: fourfold_slice_alert == 1
+        annotations:
+          summary: "{{ $labels.rule }} in {{ $labels.slice }}"
+      - alert: LabelsHaveStopped
+        expr: increase(fourfold_pairs_total[6h]) == 0 and increase(fourfold_predictions_total[6h]) > 0
+        for: 6h
+        annotations:
+          summary: Predictions arrive, but none gets a label
+      - alert: ManyBadEvents
+        expr: >
+          sum without (cause) (rate(fourfold_bad_events_total[15m])) / rate(fourfold_events_total[15m]) > 0.01
+        for: 15m
+        annotations:
+          summary: More than 1% of events cannot be read
+      - alert: MonitorIsDown
+        expr: up{job="fourfold"} == 0
+        for: 5m
+        annotations:
+          summary: The monitor does not answer

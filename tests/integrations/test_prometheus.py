@@ -1,0 +1,71 @@
+"""A real Prometheus server scrapes a monitor, with the example configuration and rules."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from urllib.parse import quote
+
+import pytest
+
+import fourfold as ff
+from tests.monitor.streams import event, watch
+from tests.monitor.test_example import EXAMPLES
+from tests.monitor.test_prometheus import get
+
+NAME = 'say "hi"\\\n} 1 <b>é'
+
+
+@pytest.fixture
+def port():
+    with watch(ff.Scores(), id="id", by="c", alerts=["recall < 0.9 over 1h"]) as monitor:
+        monitor.update(event(1, 0.9 if n < 81 else 0.1, id=n, c=NAME) for n in range(263))
+        monitor.update([event(None, 0.5, 300, id="waiting"), event(0, 0.2, 300, id="nowhere"), "{"])
+        yield monitor.serve(0)
+
+
+def promtool(*arguments, **options):
+    result = subprocess.run(["promtool", *arguments], capture_output=True, text=True, timeout=120, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_promtool_passes_the_metrics_and_the_examples(port):
+    promtool("check", "metrics", input=get(port, "/metrics")[1])
+    promtool("check", "config", EXAMPLES / "prometheus.yml")
+
+
+def test_the_server_scrapes_and_the_example_rules_fire(port, tmp_path):
+    config = (EXAMPLES / "prometheus.yml").read_text().replace(":9464", f":{port}").replace("30s", "2s")
+    (tmp_path / "prometheus.yml").write_text(config)
+    shutil.copy(EXAMPLES / "rules.yml", tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        web = free.getsockname()[1]
+
+    def query(expression):
+        deadline = time.monotonic() + 120
+        while time.monotonic() < deadline and server.poll() is None:
+            with suppress(ConnectionError):
+                status, text = get(web, f"/api/v1/query?query={quote(expression)}")
+                if status == 200 and (found := json.loads(text)["data"]["result"]):
+                    return [(series["metric"].get("slice"), float(series["value"][1])) for series in found]
+            time.sleep(0.2)
+        raise AssertionError(f"Prometheus never had {expression}")
+
+    options = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{web}",
+    ]
+    with subprocess.Popen(["prometheus", *options], cwd=tmp_path) as server:
+        try:
+            assert query('fourfold_metric{metric="recall",window="1h"}') == [(None, 81 / 263)]
+            [(name, high)] = query('fourfold_slice_metric_high{metric="recall",window="1h"} > 0')
+            assert (name, high) == (NAME, pytest.approx(0.3662, abs=1e-4))  # Newcombe (1998), for 81 of 263.
+            assert query("fourfold_label_coverage_ratio") == [(None, 264 / 265)]
+            assert query("sum(fourfold_bad_events_total)") == [(None, 1)]
+            assert query('ALERTS{alertname="ModelSliceAlert",alertstate="firing"}') == [(NAME, 1)]
+            assert query('ALERTS{alertname="ModelAlert",alertstate="firing"}') == [(None, 1)]
+        finally:
+            server.kill()
