@@ -147,6 +147,14 @@ def test_other_metrics_fire_on_a_useless_model_only(rule):
     ]
 
 
+@pytest.mark.parametrize("rule", [RULE, "roc_auc < 0.9 over 1h"])
+def test_labels_that_come_late_change_the_verdict_on_their_bucket(rule):
+    with watch(ff.Scores(), by="c", alerts=[rule]) as monitor:
+        monitor.update([event(1, 0.9, t, c="DE") for t in (0, 300, 600)])
+        monitor.update([event(1, 0.1, c="DE"), event(0, 0.2, c="DE")] * 50)
+    assert [alert["slice"] for alert in monitor.status()["alerts"]] == [None, {"c": "DE"}]
+
+
 def test_a_stray_label_does_not_disarm_a_rule():
     with watch(alerts=[RULE]) as monitor:
         monitor.update([event("cat", 7)] + [event(1, 0)] * 9)

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fourfold._errors import InputError
-from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
 from fourfold.inputs.times import SECOND, as_datetime, spell_span
 from fourfold.monitor.rules import Rule, read_rules
@@ -64,31 +63,30 @@ class Alerts:
         if not self.rules or not parts:
             return
         end = max(parts)
-        watched: dict[Any, dict[int, list[Any]]] = defaultdict(dict)  # The leaves of each slice, by age.
-        for bucket, part in parts.items():
-            slices = part._parts if isinstance(part, Sliced) else {}
-            watched[_OVERALL][end - bucket] = list(slices.values()) if self._by else [part]
-            for key, leaf in slices.items():
-                watched[key][end - bucket] = [leaf]
+        watched: dict[Any, dict[int, Any]] = defaultdict(dict, {_OVERALL: parts})  # Parts, by bucket.
+        for bucket, part in parts.items() if self._by else ():
+            for key, leaf in part._parts.items():
+                watched[key][bucket] = leaf
         needed = evidence_to_fire(len(self.rules) * len(watched))
-        places = {key: self._place(key) for key in watched}
         for rule in self.rules:
+            rule.forget(min(parts))
             try:
                 for key in sorted(watched, key=str):
-                    self._judge(rule, places[key], watched[key], end, needed)
+                    self._judge(rule, key, watched[key], end, needed)
             except InputError as error:  # Only data shows that some counts support no interval.
                 self._doubt(rule, str(error))
-        present = {_name("", place)[1] for place in places.values()}
+        present = {_name("", self._place(key))[1] for key in watched}
         for name, last in list(self._latest.items()):
             if _is_firing(last) and name[1] not in present:
                 self._change(last["rule"], last["slice"], False, None, end)
             elif not _is_firing(last) and (last["bucket"] or end) <= end - self._windows._keep:
                 del self._latest[name]
 
-    def _judge(self, rule: Rule, place: Any, leaves: dict[int, list[Any]], end: int, needed: float) -> None:
+    def _judge(self, rule: Rule, key: Any, parts: dict[int, Any], end: int, needed: float) -> None:
         def aged(start: int, stop: int) -> Iterator[Any]:
-            return (leaf for age, group in leaves.items() if start <= age < stop for leaf in group)
+            return (rule.digest(b, key, part) for b, part in parts.items() if start <= end - b < stop)
 
+        place = self._place(key)
         keep, last = self._windows._keep, self._latest.get(_name(rule.text, place))
         firing, recent = _is_firing(last), rule.merged(aged(0, rule.length))
         value = rule.value(recent)

@@ -10,6 +10,7 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.scores import Scores
+from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
 from fourfold.inputs.rows import show
 from fourfold.inputs.times import read_span, spell_span
@@ -55,6 +56,7 @@ class Rule:
             raise InputError(f"the alert {show(text)} needs a limit inside the metric's range, such as 0.9")
         self._blank = blank = windows._leaf()
         self._by_counts = isinstance(blank, Scores) and metric.name not in RANKING + CALIBRATION
+        self._digests: dict[int, dict[Any, Any]] = {}
         self.assumes_positive = False
         if isinstance(blank, Scores) and self._by_counts:
             self._blank = blank._counted()  # Far cheaper to merge than the sketch.
@@ -77,11 +79,26 @@ class Rule:
             raise InputError(f"the alert {show(text)} cannot be judged: {error}") from None
 
     def merged(self, parts: Iterable[Any], into: Any = None) -> Any:
-        """What is needed of some leaves to judge this rule, added to an earlier result if one is given."""
+        """The sum of some results of `digest`, added to an earlier sum if one is given."""
         total = self._blank.empty() if into is None else into
         for part in parts:
-            total._prepare_merge(part._counted() if self._by_counts else part)()
+            total._prepare_merge(part)()
         return total
+
+    def digest(self, bucket: int, key: Any, part: Any) -> Any:
+        """What this rule needs of a bucket's part. Most buckets do not change from one look to the next."""
+        if not (self._by_counts or isinstance(part, Sliced)):
+            return part
+        known, count = self._digests.setdefault(bucket, {}), part._totals()[0]
+        if key not in known or known[key].count != count:
+            if isinstance(part, Sliced):
+                known[key] = self.merged(self.digest(bucket, *item) for item in part._parts.items())
+            else:
+                known[key] = part._counted()
+        return known[key]
+
+    def forget(self, first: int) -> None:
+        self._digests = {bucket: known for bucket, known in self._digests.items() if bucket >= first}
 
     def value(self, total: Any) -> float:
         return float(total._compute([self._metric], None)[0])
