@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import sys
+import tempfile
 
 import pytest
 
@@ -144,6 +146,19 @@ def test_a_file_that_is_not_there_yet(tmp_path):
     tail.append("a\n")
     assert tail() == ["a"]
     tail.close()
+
+
+def test_garbage_at_the_start_is_only_a_line():
+    assert len(sources.Lines("events").feed(b"\xff\xfe\0\x81\n{}\n").lines) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reopens a file through /dev/fd")
+def test_a_file_without_a_name_ends():
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(b"a\n")
+        log = sources.Log(f"/dev/fd/{file.fileno()}", None, follow=False, resumable=False)
+        assert (log.read().lines, log.read().lines, log.finished) == ([b"a"], [], True)
+        log.close()
 
 
 def test_an_endless_line_takes_bounded_memory_and_spares_the_next():

@@ -88,6 +88,7 @@ def test_a_second_monitor_is_refused_by_any_name(db, tmp_path):
         ({"every": "10m"}, "every is '5m' there and '10m' here"),
         ({"keep": "1h"}, "keep"),
         ({"y_true": "label"}, "y_true"),
+        ({"time": None}, "time is 't' there and None here"),
         ({"id": "id"}, "id"),
         ({"by": "c"}, "by"),
         ({"template": ff.Confusion(threshold=0.3)}, "threshold"),

@@ -14,8 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fourfold._errors import InputError, MergeError
-from fourfold.accumulators.base import _require_alike
+from fourfold._errors import InputError
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.sliced import Sliced
@@ -165,23 +164,7 @@ class Monitor:
     def _resume(self, saved: Saved | None) -> None:
         progress: dict[str, Any] = {}
         if saved is not None:
-            try:
-                _require_alike(
-                    *(
-                        {"type": "Monitor", "settings": fields | windows._description()["settings"]}
-                        for fields, windows in (
-                            (saved.fields, saved.windows),
-                            (self._fields._asdict(), self._windows),
-                        )
-                    )
-                )
-            except MergeError as error:
-                difference = str(error).removeprefix("cannot merge").removeprefix(":").rpartition(". ")[0]
-                difference = difference.replace("in one", "there").replace("in the other", "here")
-                raise InputError(
-                    f"{self._store.path} was made with other settings:{difference}. "
-                    "Use the same, or another database"
-                ) from None
+            self._require_same_settings(saved)
             self._windows += saved.windows
             progress, self._store.saved = saved.progress, None
         self._position = json.dumps(progress.get("position"))
@@ -197,13 +180,25 @@ class Monitor:
             self.commit()
         self._store.start()
 
+    def _require_same_settings(self, saved: Saved) -> None:
+        theirs = saved.fields | saved.windows._description()["settings"]
+        ours = self._fields._asdict() | self._windows._description()["settings"]
+        while (name := next((name for name in ours if theirs.get(name) != ours[name]), None)) == "template":
+            theirs, ours = (
+                {"the accumulator": side[name]["type"]} | side[name]["settings"] for side in (theirs, ours)
+            )
+        if name is not None:
+            spare = name == "max_slices"  # The slice of the overflow.
+            there, here = (side[name] - 1 if spare else side.get(name) for side in (theirs, ours))
+            raise InputError(
+                f"{self._store.path} was made with other settings: {name} is {show(there)} there and "
+                f"{show(here)} here. Use the same, or another database"
+            )
+
     def _progress(self) -> dict[str, Any]:
         own = {"position": self.position, "clock": self._clock, "events": self._events, "bad": self._bad}
-        return (
-            own
-            | self._counting.dump()
-            | {"join": self._join and self._join.dump(), "alerts": self._alerts.dump()}
-        )
+        own |= {"join": self._join and self._join.dump(), "alerts": self._alerts.dump()}
+        return own | self._counting.dump()
 
     def _take(self, items: list[Any], position: str | None, first_line: int | None) -> None:
         """`update`, for a source that numbers its lines."""

@@ -16,6 +16,8 @@ from fourfold.monitor.parsing import LINE_LIMIT
 
 BLOCK = 2**21
 _MARK = 1024  # The bytes before a position that identify its file, wherever that has moved.
+_SQLITE = ("", "-lock", "-wal", "-shm", "-journal")
+_FOREIGN = re.compile(rb"(\xff\xfe)?([\s -~]\0){2}|(\xfe\xff)?(\0[\s -~]){2}|\x1f\x8b\x08|PAR1")
 
 
 class Block(NamedTuple):
@@ -33,7 +35,7 @@ class Lines:
 
     def feed(self, chunk: bytes, last: bool = False) -> Block:
         """With `last`, what follows the last line end is a line too."""
-        if not self.read and re.match(rb"\xff\xfe|\xfe\xff|\{\0|\0\{|\x1f\x8b|PAR1", chunk):
+        if not self.read and _FOREIGN.match(chunk):
             raise InputError(
                 f"{self.name} is UTF-16, compressed or binary. The monitor reads JSON Lines in UTF-8"
             )
@@ -69,11 +71,9 @@ class Pipe:
             self.finished = not more
             if len(more) < 4096:  # A trickle must not be held back until it fills a block.
                 break
-        return (
-            self._lines.feed(bytes(chunk), self.finished)._replace(position=None)
-            if chunk or self.finished
-            else None
-        )
+        if not chunk and not self.finished:
+            return None
+        return self._lines.feed(bytes(chunk), self.finished)._replace(position=None)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -101,7 +101,7 @@ class Log:
             self.finished = not self._follow
             return None
         chunk = self._more(self._file)
-        if not chunk and not os.fstat(self._file.fileno()).st_nlink:  # It may live on, compressed or copied.
+        if not chunk and self._is_deleted(self._file):  # It may live on, compressed or copied.
             block = self._deliver(b"", _is_whole(self._lines.unfinished))
             self._locate()
             return block
@@ -118,10 +118,7 @@ class Log:
             return None
         self.finished = True
         if self._resumable and self._lines.unfinished.strip() and not _is_whole(self._lines.unfinished):
-            note(
-                "warning",
-                message=f"the last line of {self._path} is unfinished, and is left for the next run",
-            )
+            note("warning", message=f"the last line of {self._path} is unfinished; it waits for the next run")
             return None
         return self._deliver(b"", True)
 
@@ -146,6 +143,12 @@ class Log:
         """Whether what was read last is still there. A file that was cut may have grown past it again."""
         recent = self._lines.recent
         return isinstance(file, gzip.GzipFile) or _before(file, self._lines.read, len(recent)) == recent
+
+    def _is_deleted(self, file: IO[bytes]) -> bool:
+        with suppress(FileNotFoundError):
+            if self._opened.stat().st_ino == self._inode:  # As /dev/stdin can be, without any link.
+                return False
+        return not os.fstat(file.fileno()).st_nlink
 
     def _start(self, path: Path, offset: int = 0, line: int = 0) -> None:
         file = _open(path)
@@ -180,10 +183,8 @@ class Log:
         """The files that rotation may have made. A file that is being compressed is listed once."""
         stem, names = self._path.name.partition(".")[0], set(os.listdir(self._path.parent))
         # Opening and closing a SQLite file would drop this process's locks on it.
-        wanted = (n for n in names if n.startswith(stem) and not re.search(r"-(wal|shm|lock|journal)$", n))
-        wanted = (
-            n for n in wanted if f"{n}-lock" not in names and not (n.endswith(".gz") and n[:-3] in names)
-        )
+        databases = {n.removesuffix("-lock") + end for n in names if n.endswith("-lock") for end in _SQLITE}
+        wanted = {n for n in names if n.startswith(stem)} - databases - {f"{n}.gz" for n in names}
         return [path for name in sorted(wanted) if (path := self._path.parent / name).is_file()]
 
     def _successor(self, file: IO[bytes]) -> Path | None:

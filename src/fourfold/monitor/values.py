@@ -18,6 +18,7 @@ from fourfold.accumulators.scores import Scores
 from fourfold.inputs import times
 from fourfold.inputs.vocabulary import Vocabulary, as_label
 from fourfold.monitor.parsing import Bad
+from fourfold.tables.batches import fold
 from fourfold.tables.spelling import as_integer, as_number, is_fraction
 
 TEXT_LIMIT = 256
@@ -109,7 +110,7 @@ def _canonical(text: str) -> str:
 
 
 def _plain(label: Label | None) -> str | None:
-    return None if label is None else normalize("NFKC", str(label)).casefold().strip().rstrip("\0")
+    return None if label is None else fold(str(label)).rstrip("\0")
 
 
 class Numbers:
