@@ -2,6 +2,7 @@ import doctest
 import importlib
 import pkgutil
 import re
+from pathlib import Path
 
 import pytest
 
@@ -45,3 +46,19 @@ def test_the_api_page_lists_exactly_the_public_names():
 def test_the_api_page_has_every_public_attribute(name):
     words = set(re.findall(r"\w+", (docs.ROOT / "docs" / "api.md").read_text("utf-8")))
     assert {attribute for attribute in dir(getattr(ff, name)) if not attribute.startswith("_")} <= words
+
+
+def test_the_api_page_lists_exactly_the_public_modules():
+    rows = re.findall(
+        r"^\| \[`(fourfold\.[\w.]+)`.*?\| (.*) \|", (docs.ROOT / "docs" / "api.md").read_text("utf-8"), re.M
+    )
+    declared = {}
+    for path in Path(ff.__file__).parent.rglob("*.py"):
+        name = ".".join(path.relative_to(Path(ff.__file__).parents[1]).with_suffix("").parts).removesuffix(
+            ".__init__"
+        )
+        if name != "fourfold" and (
+            found := re.search(r"^__all__ = \[(.*?)\]", path.read_text("utf-8"), re.M | re.S)
+        ):
+            declared[name] = set(re.findall(r"\w+", found[1]))
+    assert {name: set(re.findall(r"\w+", names)) for name, names in rows} == declared

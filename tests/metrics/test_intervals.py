@@ -75,3 +75,13 @@ def test_a_state_that_cannot_support_one_says_why():
         vectors.interval("f1_macro")
     with pytest.raises(ff.InputError, match="level"):
         vectors.interval("recall", 95)
+
+
+def test_many_small_classes_do_not_bias_the_interval():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(100):
+        truth = rng.integers(0, 40, 320)
+        cm = ff.Confusion().update(truth, np.where(rng.random(320) < 0.8, truth, (truth + 1) % 40))
+        low, high = cm.interval("f1_macro")
+        covered.append(low <= 0.8 <= high)
+    assert np.mean(covered) >= 0.9
