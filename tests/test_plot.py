@@ -80,6 +80,11 @@ def test_normalized_confusion(normalize, ax):
     assert np.allclose(ax.images[0].get_array(), metrics.confusion_matrix(y, guess, normalize=normalize))
 
 
+def test_a_rare_cell_does_not_round_to_nothing(ax):
+    plot.confusion(ff.Confusion.from_matrix([[999, 1], [0, 5]]), normalize="true", ax=ax)
+    assert [text.get_text() for text in ax.texts] == ["TN\n>0.99", "FP\n<0.01", "FN\n0.00", "TP\n1.00"]
+
+
 def test_a_large_matrix_shows_the_most_confused(ax):
     cm = ff.Confusion().update([*range(1000), 700], [*range(1000), 30])
     names = [name.get_text() for name in plot.confusion(cm, ax=ax).get_yticklabels()]
@@ -138,6 +143,13 @@ def test_timeline_has_bands_and_a_gap_where_the_stream_was_idle(ax):
     assert ax.lines[0].get_xdata()[-1] == np.datetime64("2025-01-01T04:00")
     edges = np.unique(ax.collections[0].get_paths()[0].vertices[:, 1])
     assert np.allclose(edges, sorted(wilson(9, 10) + wilson(5, 10)))
+
+
+def test_a_timeline_of_one_bucket_has_its_interval_and_a_short_axis(ax):
+    live = ff.Windowed(ff.Confusion(), every="1h", keep="1d").update([1] * 4, [1, 1, 1, 0], time=START)
+    plot.timeline(live, "recall", ax=ax)
+    assert np.allclose(ax.collections[1].get_segments()[0][:, 1], wilson(3, 4))
+    assert np.ptp(ax.get_xlim()) < 3 / 24  # In days.
 
 
 def test_a_long_timeline_merges_neighbours(ax):

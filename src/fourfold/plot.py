@@ -14,10 +14,11 @@ from typing import Any, Literal
 import numpy as np
 
 from fourfold._errors import InputError, needs_extra
+from fourfold._types import Array
 from fourfold.accumulators.base import Accumulator
 from fourfold.inputs.rows import show
 from fourfold.reporting import curves, wording
-from fourfold.reporting.chart import Chart
+from fourfold.reporting.chart import Axis, Chart
 from fourfold.reporting.classifier import Classifier, measure
 from fourfold.reporting.view import FEW_CELLS, MANY_CELLS, View
 
@@ -52,16 +53,16 @@ def confusion(
     ax = _axes(ax, (max(6.0, 0.42 * len(shown) + 2),) * 2)
     if shown:
         ax.imshow(shares, cmap="Blues", vmin=0, vmax=deepest)
-    digits = max(len(wording.amount(counts.max(initial=0))) if normalize is None else 0, 4)
+    digits = max(len(wording.amount(counts.max(initial=0))), 4) if normalize is None else 5
     size = min(12, 1.3 * ax.bbox.width * 72 / ax.figure.dpi / digits / max(len(shown), 1))  # To fit a cell.
     for (row, column), count in np.ndenumerate(counts):
-        text = wording.amount(count) if normalize is None else f"{shares[row, column]:.2f}"
+        text = wording.amount(count) if normalize is None else _hundredths(shares.item(row, column))
         if whole.binary:
             text = f"{whole.cell_name(shown[row], shown[column])}\n{text}"
         dark = shares[row, column] > 0.6 * deepest
         colour = "white" if dark else "black" if count or whole.binary else "0.7"
         ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)
-    names = [_plain(whole.name(position)) for position in shown]
+    names = [_plain(whole.names[position]) for position in shown]
     slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(names)), names, **(slanted if sum(len(name) + 1 for name in names) > 45 else {}))
     ax.set_yticks(range(len(names)), names)
@@ -110,15 +111,15 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     ax.axvline(
         overall, color="0.45", linestyle="--", linewidth=1, label=f"all rows, {wording.number(overall)}"
     )
-    ax.set_yticks(rows, [f"{_plain(wording.label(parts.keys[at]))} (n={parts.counts[at]:,})" for at in shown])
+    ax.set_yticks(rows, [f"{_plain(parts.labels[at])} (n={parts.counts[at]:,})" for at in shown])
     some = f": the {len(shown)} worst of {len(parts.keys):,}" * (len(shown) < len(parts.keys))
     ax.set(
         title=f"By slice{some}",
         xlabel=wording.capital(wording.metric(name)),
-        ylim=(max(len(shown), 1) - 0.5, -0.5),
+        ylim=(max(len(shown), 1) - 0.5, -1.7),  # With room on top for the legend.
     )
     ax.grid(axis="x", alpha=0.3)
-    ax.legend()
+    ax.legend(loc="upper left")
     return ax
 
 
@@ -132,6 +133,9 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
         raise InputError(f"this plot needs times, and {acc!r} has none. Count with Windowed")
     chart = periods.chart(FEW_CELLS)
     ax = _draw(chart, _axes(ax, (8, 4)))
+    if len(periods.keys) == 1:  # matplotlib would give one date an axis of four years.
+        ends = _along(chart.x, np.array([2 * chart.x.low - chart.x.high, chart.x.high]))
+        ax.set_xlim(*ends)
     ax.set_ylabel(wording.capital(", ".join(line.name for line in chart.lines)))
     return ax
 
@@ -141,6 +145,11 @@ def _scored(acc: Accumulator) -> Classifier:
     if whole.scores is None:
         raise InputError(f"this plot needs scores, and {acc!r} keeps none. Count with Scores")
     return whole
+
+
+def _hundredths(share: float) -> str:
+    """Rounding must not make a rare cell look empty, or a class look perfect."""
+    return "<0.01" if 0 < share < 0.005 else ">0.99" if 0.995 <= share < 1 - 1e-12 else f"{share:.2f}"
 
 
 def _plain(text: str) -> str:
@@ -156,13 +165,17 @@ def _axes(ax: Axes | None, size: tuple[float, ...]) -> Axes:
     return pyplot.figure(figsize=(size[0], size[1]), layout="compressed").add_subplot()
 
 
+def _along(axis: Axis, x: Array) -> Array:
+    return np.round(x * 1e6).astype(np.int64).astype("datetime64[us]") if axis.dates else x
+
+
 def _draw(chart: Chart, ax: Axes | None) -> Axes:
     ax = _axes(ax, (5.6, 4.6))
     colour: Any = None
     for line in chart.lines:
         name = _plain(line.name)
         name = f" {name}" if name.startswith("_") else name  # Legends leave out names that start so.
-        x = np.round(line.x * 1e6).astype(np.int64).astype("datetime64[us]") if chart.x.dates else line.x
+        x = _along(chart.x, line.x)
         if line.guide:
             if not any(
                 old.get_label() == name and np.array_equal(old.get_ydata(), line.y) for old in ax.lines
@@ -176,12 +189,17 @@ def _draw(chart: Chart, ax: Axes | None) -> Axes:
         colour = drawn.get_color()
         if line.band is not None:
             ax.fill_between(x, *line.band, color=colour, alpha=0.18, linewidth=0)
+            defined = np.pad(~np.isnan(line.band[0]), 1)
+            alone = defined[1:-1] & ~defined[:-2] & ~defined[2:]  # Their band would have no width.
+            ax.vlines(x[alone], *(end[alone] for end in line.band), color=colour, alpha=0.4, linewidth=3)
     if chart.x.dates:
         locator = dates.AutoDateLocator(tz="UTC")  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC"))  # type: ignore[no-untyped-call]
     elif chart.x.name == "Step":
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+    else:
+        ax.locator_params(axis="x", nbins=6)  # Small thresholds have long ticks.
     ax.set(title=chart.title, xlabel="Time (UTC)" if chart.x.dates else chart.x.name, ylabel=chart.y.name)
     if chart.y.name:  # Shares, which are read against their whole range.
         ax.set_ylim(-0.03, 1.03)

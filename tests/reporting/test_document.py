@@ -110,10 +110,12 @@ def test_the_keys_of_slices_and_windows():
     assert "1 expired, 1 dropped as future" in str(ff.report(live))
 
 
-def test_an_idle_slices_old_rows_are_not_in_the_total():
+def test_an_idle_slices_old_rows_are_left_out():
     acc = ff.Sliced(ff.Windowed(ff.Confusion(), every=1, keep=2))
     data = ff.report(acc.update([1, 1], [0, 1], by=["idle", "busy"], time=[0, 9]), "recall").to_dict()
     assert (data["count"], data["expired"], data["metrics"]) == (1, 1, {"recall": 1.0})
+    assert [(part["slice"], part["count"]) for part in data["slices"]] == [("busy", 1), ("idle", 0)]
+    assert acc["idle"].count == 1
 
 
 @pytest.mark.parametrize("template", [ff.Confusion(threshold=0.5), ff.Scores()])
@@ -197,6 +199,16 @@ def test_long_labels_are_cut_but_stay_apart():
     assert all(f"xx{end} " in text for end in "abc")
 
 
+@pytest.mark.parametrize("threshold", [None, 0.5])
+def test_labels_that_differ_only_in_the_middle_are_not_cut(threshold):
+    labels = [f"shop/electronics/{kind}/accessories/other" for kind in ("phones", "tablet")]
+    keys = [label.replace("shop", "site") for label in labels]
+    acc = ff.Sliced(ff.Confusion(labels, positive=labels[0], threshold=threshold))
+    text = str(ff.report(acc.update(labels, [1, 0] if threshold else labels, by=keys)))
+    assert all(name in text for name in labels + keys)
+    assert "..." not in text
+
+
 def test_a_saved_page_is_self_contained(tmp_path):
     ff.report(state("scores", "SW")).save(tmp_path / "report.html")
     assert [path.name for path in tmp_path.iterdir()] == ["report.html"]
@@ -231,11 +243,20 @@ def test_a_thousand_classes_and_slices_show_the_worst():
     assert (len(data["classes"]), len(data["slices"]), data["matrix"]) == (1000, 1000, None)
 
 
-def test_a_tiny_slice_does_not_lead_by_noise():
-    acc = ff.Sliced(ff.Confusion()).update([1], [0], by="tiny")
+@pytest.mark.parametrize("names", [(), ("error_rate",), ("sensitivity",), ("top1_accuracy",), ("f1",)])
+def test_a_tiny_slice_does_not_lead_by_noise(names):
+    acc = ff.Sliced(ff.Confusion()).update([1] * 30, [1] * 17 + [0] * 13, by="tiny")
     acc.update([1] * 1000, [1] * 600 + [0] * 400, by="large")
-    text = str(ff.report(acc))
-    assert text.index("  large") < text.index("  tiny")
+    text = str(ff.report(acc.update([1], [0], by="single"), *names))
+    assert text.index("  large") < min(text.index("  tiny"), text.index("  single"))
+
+
+def test_a_share_has_its_interval_under_any_name():
+    acc = ff.Sliced(ff.Confusion()).update([1, 1, 1, 0], [1, 1, 0, 0], by="a")
+    report = ff.report(acc, "mcc", "error_rate", "sensitivity")
+    expected = {"mcc": None, "error_rate": wilson(1, 4), "sensitivity": wilson(2, 3)}
+    assert report.to_dict()["slices"][0]["intervals"] == expected
+    assert "Worst first by MCC, from 30 rows up." in str(report)
 
 
 def test_a_slow_interval_is_given_when_its_metric_is_named():

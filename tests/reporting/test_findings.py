@@ -69,6 +69,17 @@ def test_the_most_confused_pair_and_the_most_missed_class():
     assert "0.600, against 0.980" in said["worst_class"]
 
 
+def test_classes_that_are_missed_alike_are_named_together():
+    said = of_matrix([[500, 250, 250], [250, 500, 250], [0, 0, 1000]], labels=["cat", "dog", "fox"])
+    assert said["worst_class"].startswith("Classes cat and dog are missed clearly more often")
+
+
+def test_a_multilabel_has_labels_and_not_classes():
+    tags = ff.MultiLabel(["a", "b"]).update([{"a", "b"}] + [{"a"}] * 40, [{"a"}] * 41)
+    assert found(tags)["never_predicted"].startswith("Label b is never predicted.")
+    assert "class" not in str(ff.report(tags)).lower()
+
+
 def test_an_ignored_class_is_not_spoken_of():
     cm = ff.Confusion(3, ignore=0).update([0] * 5 + [1, 2] * 50, [1] * 5 + [0, 2] + [1, 2] * 49)
     assert not found(cm)
@@ -137,6 +148,15 @@ def test_the_advised_threshold_does_what_is_promised(scale):
     assert (old, new) == tuple(f"{f1_score(y, scores >= t):.3f}" for t in (0.5, float(threshold)))
     precision, recall, _ = precision_recall_curve(y, scores)
     assert float(new) > (2 * precision * recall / (precision + recall + 1e-99)).max() - 0.002
+
+
+@pytest.mark.parametrize("max_bins", [4, 8, 16, 64])
+def test_the_advised_threshold_does_not_lie_inside_a_bin(max_bins):
+    y, logit = calibrated(np.random.default_rng(0), 20_000, 0.1)
+    scores = 600 + 20 * logit
+    text = found(ff.Scores(kind="rank", max_bins=max_bins).update(y, scores))["threshold"]
+    threshold, new = re.search(r"of (\S+) would .* to (\S+) ", text).groups()
+    assert new == f"{f1_score(y, scores >= float(threshold)):.3f}"
 
 
 def test_what_scores_show():

@@ -13,7 +13,7 @@ from fourfold.accumulators.scores import Scores
 from fourfold.metrics.formulas import PROPORTIONS, Counts
 from fourfold.metrics.intervals import wilson
 from fourfold.metrics.names import parse
-from fourfold.reporting import evidence
+from fourfold.reporting import evidence, wording
 from fourfold.reporting.classifier import LEVEL, Classifier, Estimate, measure
 
 
@@ -25,9 +25,16 @@ class Breakdown:
         self._parts = [part._overall() for part in parts.values()]
         self.counts = [part.count for part in self._parts]
         right, rows, *cells = np.reshape([_tally(part) for part in self._parts], (-1, 6)).T
-        self._shares = {"accuracy": (right, rows)}
+        self._shares = {"accuracy": (right, rows), "error_rate": (np.maximum(rows - right, 0), rows)}
         if whole.target is not None:
             self._shares |= {name: terms(Counts(*cells)) for name, terms in PROPORTIONS.items()}
+        for name in names:  # The same share under another name, such as "sensitivity".
+            stem, average, option = parse(name)
+            stem = (
+                "accuracy" if stem == "subset_accuracy" or (stem, option) == ("top_k_accuracy", 1) else stem
+            )
+            if average == "binary" and stem in self._shares:
+                self._shares[name] = self._shares[stem]
         if whole.binary:
             # Unlike precision and accuracy, these do not move with a part's mix of classes.
             self.tested: tuple[str, ...] = ("recall", "specificity")
@@ -42,6 +49,11 @@ class Breakdown:
             self.tested = ("accuracy",) if whole.target is None else ("accuracy", "recall")
             usual = (*self.tested, "f1_micro" if whole.multilabel else "f1_macro")
         self.names = tuple(names or usual)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The keys as they are shown."""
+        return wording.labels(self.keys)
 
     def value(self, name: str, at: int) -> float:
         if name not in self._shares:
@@ -58,16 +70,21 @@ class Breakdown:
             return Estimate(value)
         return Estimate(value, Classifier(self._parts[at]).interval(name, most_cells))
 
+    def rank_share(self, name: str) -> str | None:
+        """The share by whose interval the parts are ranked on a metric, if there is one."""
+        share = "jaccard" if name == "f1" else name  # F1 rises with it.
+        return share if share in self._shares and not self._whole.weighted else None
+
     def ranked(self, name: str) -> list[int]:
         """Worst first, by the best end of the interval, so that a tiny part does not lead by noise."""
-        sign = 1 if parse(name).higher_is_better else -1
+        sign, share = 1 if parse(name).higher_is_better else -1, self.rank_share(name)
 
         def merit(at: int) -> tuple[int, float]:
-            if math.isnan(value := self.value(name, at)):
+            if math.isnan(value := self.value(share or name, at)):
                 return 2, 0
-            if self._whole.weighted or name not in self._shares:
+            if share is None:
                 return self.counts[at] < evidence.FEW, sign * value
-            hits, trials = (terms.item(at) for terms in self._shares[name])
+            hits, trials = (terms.item(at) for terms in self._shares[share])
             return 0, max(sign * end for end in wilson(hits, trials, LEVEL))
 
         return sorted(range(len(self.keys)), key=merit)

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class Classifier:
         assert isinstance(decisions, Confusion | MultiLabel)
         self.decisions, self.threshold = decisions, decisions._threshold
         self.multilabel = isinstance(decisions, MultiLabel)
+        self.noun, self.nouns = ("label", "labels") if self.multilabel else ("class", "classes")
         self.labels: list[Label] = list(decisions.labels)
         self.counts = decisions.counts()
         self.weighted = self.counts.tp.dtype.kind == "f"
@@ -103,21 +104,16 @@ class Classifier:
 
     # Classes.
 
-    def name(self, position: int) -> str:
-        """A class as it is shown."""
+    @cached_property
+    def names(self) -> list[str]:
+        """The classes as they are shown."""
         if self.threshold is None or self.multilabel:
-            return wording.label(self.labels[position])
-        return wording.label(self.positive) if position else self.negative
-
-    @property
-    def negative(self) -> str:
-        """How the rows outside the positive class are shown."""
-        known: list[Any] = self.labels
-        if self.threshold is not None:
-            declared, seen = self.decisions._rules.declared, self.decisions._traits.get("negative labels")
-            known = [seen] if declared is None else declared.labels[:3].tolist()
+            return wording.labels(self.labels)
+        declared, seen = self.decisions._rules.declared, self.decisions._traits.get("negative labels")
+        known = [seen] if declared is None else declared.labels[:3].tolist()
         others = [label for label in known if label not in (self.positive, None)]
-        return wording.label(others[0]) if len(others) == 1 else f"not {wording.label(self.positive)}"
+        *negatives, positive = wording.labels([*others, self.positive])
+        return [negatives[0] if len(negatives) == 1 else f"not {positive}", positive]
 
     @cached_property
     def classes(self) -> list[int]:
@@ -187,9 +183,9 @@ class Classifier:
         if len(self.labels) <= most:
             return list(range(len(self.labels)))
         paired = dict.fromkeys(position for pair in self.confused for position in pair[:2])
-        return list(paired if len(paired) >= most else paired | dict.fromkeys(self.worst_classes(most)))[
-            :most
-        ]
+        if len(paired) < most:
+            paired |= dict.fromkeys(self.worst_classes(most))
+        return list(paired)[:most]
 
     def cell_name(self, true: int, predicted: int) -> str:
         """TP, FP, FN or TN."""

@@ -7,6 +7,7 @@ from fourfold.metrics.names import parse
 from fourfold.reporting import wording
 from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.classifier import Classifier, Estimate
+from fourfold.reporting.evidence import FEW
 from fourfold.reporting.periods import Periods
 from fourfold.reporting.view import FEW_CELLS, View
 from fourfold.reporting.wording import amount, percent, plural
@@ -50,12 +51,10 @@ def facts(view: View) -> list[str]:
     """What was counted, and what was not."""
     whole, windowed = view.whole, view.windowed
     found = [plural(whole.count, "weighted row" if whole.weighted else "row")]
-    if whole.multilabel:
-        found.append(plural(len(whole.classes), "label"))
-    elif not whole.binary:
-        found.append(plural(len(whole.classes), "class", "classes"))
-    if whole.positive is not None:
-        found.append(f"positive class {wording.label(whole.positive)}")
+    if not whole.binary:
+        found.append(plural(len(whole.classes), whole.noun, whole.nouns))
+    if whole.target is not None:
+        found.append(f"positive class {whole.names[whole.target]}")
     if whole.threshold is not None:
         found.append(f"threshold {wording.exact(whole.threshold)}")
     if view.sliced is not None:
@@ -78,7 +77,7 @@ def gist(view: View) -> str:
         what, true, called = "true labels", total, whole.predicted.sum().item()
         calls, none = "the labels that it predicts", "It predicts no label."
     elif whole.target is not None and whole.binary and whole.support[whole.target]:
-        name, right = whole.name(whole.target), whole.outcomes["tp"]
+        name, right = whole.names[whole.target], whole.outcomes["tp"]
         true, called = whole.support.item(whole.target), whole.predicted.item(whole.target)
         what = f"row{'s' * (true != 1 or whole.weighted)} of class {name}"
         calls, none = f"those that it calls {name}", f"It calls no row {name}."
@@ -111,21 +110,22 @@ def meaning(name: str, whole: Classifier) -> str:
     if whole.multilabel and name == "accuracy":
         return MEANINGS["subset_accuracy"]
     how = {
-        "macro": ", averaged over classes",
-        "weighted": ", averaged by class size",
-        "micro": ", classes pooled",
+        "macro": f", averaged over {whole.nouns}",
+        "weighted": f", averaged by {whole.noun} size",
+        "micro": f", {whole.nouns} pooled",
+        "samples": ", averaged over rows",
     }
     text = MEANINGS.get(metric.name, "")
     return text and text + how.get(metric.average or "", "")
 
 
 def classes(whole: Classifier) -> Table:
-    shown, noun = whole.worst_classes(MOST_ROWS), "label" if whole.multilabel else "class"
+    shown, noun = whole.worst_classes(MOST_ROWS), whole.noun
     note = f"Support is the {'weight' if whole.weighted else 'number'} of rows that truly have the {noun}."
     if len(shown) < len(whole.classes):
         note = f"The {len(shown)} of {len(whole.classes):,} whose F1 is most surely low. {note}"
     rows: list[list[str | Estimate]] = [
-        [whole.name(at), amount(whole.support[at]), *whole.of_class(at).values()] for at in shown
+        [whole.names[at], amount(whole.support[at]), *whole.of_class(at).values()] for at in shown
     ]
     names = whole.of_class(shown[0]) if shown else ()
     return Table(f"By {noun}", note, [noun.title(), "Support", *_titles(names)], rows)
@@ -133,7 +133,7 @@ def classes(whole: Classifier) -> Table:
 
 def confused(whole: Classifier) -> Table:
     rows = [
-        [whole.name(true), whole.name(predicted), amount(count), percent(count / whole.support[true])]
+        [whole.names[true], whole.names[predicted], amount(count), percent(count / whole.support[true])]
         for true, predicted, count in whole.confused
     ]
     return Table(
@@ -145,10 +145,11 @@ def slices(parts: Breakdown) -> Table:
     lead = parts.lead
     shown = parts.ranked(lead)[:MOST_ROWS]
     some = f"The {len(shown)} worst of {len(parts.keys):,}" if len(shown) < len(parts.keys) else "Worst first"
-    note = f"{some} by {wording.metric(lead)}, giving small slices the benefit of the doubt."
+    how = "giving small slices the benefit of the doubt"
+    note = f"{some} by {wording.metric(lead)}, {how if parts.rank_share(lead) else f'from {FEW} rows up'}."
     lagging = set(parts.lagging.get(lead, ()))
     marked = frozenset(row for row, at in enumerate(shown) if at in lagging)
-    keys = {at: wording.label(parts.keys[at]) for at in shown}
+    keys = {at: parts.labels[at] for at in shown}
     return Table("By slice", note, *_columns("Slice", parts, keys, lead), marked)
 
 

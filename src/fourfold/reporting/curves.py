@@ -106,15 +106,14 @@ def _chosen(whole: Classifier, label: Any) -> tuple[list[Any], str]:
     defined = [position for position in whole.classes if not math.isnan(aucs[position])]
     if len(defined) <= _MOST_LINES:
         return [whole.labels[position] for position in defined], ""
-    lowest = sorted(defined, key=aucs.item)[:_MOST_LINES]
-    return [
-        whole.labels[position] for position in lowest
-    ], f" These are the {_MOST_LINES} classes of lowest AUC."
+    lowest = [whole.labels[position] for position in sorted(defined, key=aucs.item)[:_MOST_LINES]]
+    return lowest, f" These are the {_MOST_LINES} {whole.nouns} of lowest AUC."
 
 
 def _legend(whole: Classifier, label: Any, metric: str, short: str) -> str:
     value = _scores(whole)._measure(Metric(metric, "macro"), None if label is None else [label], None)[0]
-    return f"{wording.label(label)} ({short} {wording.number(value)})"
+    name = wording.label(label) if whole.aucs is None else whole.names[_scores(whole)._column(label)]
+    return f"{name} ({short} {wording.number(value)})"
 
 
 def _operating_point(whole: Classifier, x: str, y: str) -> list[Line]:

@@ -53,7 +53,7 @@ def _majority(whole: Classifier) -> Findings:
     top, total = int(whole.support.argmax()), whole.support.sum().item()
     if np.count_nonzero(whole.support) == 1:
         detail = "These rows cannot show whether the model tells classes apart."
-        yield Finding("one_class", f"Every row is truly of class {whole.name(top)}.", detail)
+        yield Finding("one_class", f"Every row is truly of class {whole.names[top]}.", detail)
         return
     # Only the rows on which the model and the guess differ tell them apart, as in McNemar's test.
     gained, lost = np.delete(whole.counts.tp, top).sum().item(), whole.counts.fn.item(top)
@@ -61,7 +61,7 @@ def _majority(whole: Classifier) -> Findings:
         yield Finding(
             "majority" if gained <= lost else "near_majority",
             f"Accuracy does not {'' if gained <= lost else 'clearly '}beat always guessing the majority.",
-            f"Calling every row {whole.name(top)} would score {number(whole.support[top] / total)}; "
+            f"Calling every row {whole.names[top]} would score {number(whole.support[top] / total)}; "
             f"the model scores {number(whole.counts.tp.sum() / total)}. Judge it by precision and recall.",
         )
 
@@ -70,12 +70,15 @@ def _never_predicted(whole: Classifier) -> Findings:
     missed = [at for at in whole.classes if whole.support[at] and not whole.predicted[at]]
     if missed:
         missed.sort(key=whole.support.item, reverse=True)
-        names = listing([whole.name(at) for at in missed[:4]], len(missed))
-        subject, whose = (
-            (f"Class {names} is", "Its") if len(missed) == 1 else (f"Classes {names} are", "Their")
-        )
+        whose = "Their" if missed[1:] else "Its"
         detail = f"{whose} recall is 0, and {whose.lower()} precision is undefined."
-        yield Finding("never_predicted", f"{subject} never predicted.", detail)
+        yield Finding("never_predicted", f"{_subject(whole, missed)} never predicted.", detail)
+
+
+def _subject(whole: Classifier, classes: list[int]) -> str:
+    """Such as "Class a is", or "Classes a and b are"."""
+    names = listing([whole.names[at] for at in classes[:4]], len(classes))
+    return capital(f"{whole.nouns} {names} are" if classes[1:] else f"{whole.noun} {names} is")
 
 
 def _ranking(whole: Classifier) -> Findings:
@@ -100,7 +103,7 @@ def _slices(slices: Breakdown) -> Findings:
             continue
         told.update(lagging)
         (hits, trials), worst, metric = slices.sums(name), lagging[0], wording.metric(name)
-        keys = [wording.label(slices.keys[at]) for at in lagging[:4]]
+        keys = [slices.labels[at] for at in lagging[:4]]
         low, rest = hits[worst] / trials[worst], (hits.sum() - hits[worst]) / (trials.sum() - trials[worst])
         detail = f"In {keys[0]} it is {number(low)}, against {number(rest)} in the other slices."
         rivals = trials >= FEW
@@ -149,9 +152,12 @@ def _threshold(whole: Classifier) -> Findings:
     if whole.scores is None or not whole.binary or whole.weighted or not whole.support.all():
         return
     *_, f1, cuts = curves.by_threshold(whole.scores)
+    bins, _ = whole.scores._curve(None)
     for digits in range(1, 18):  # The roundest threshold that is as good as the best.
         threshold = float(f"{cuts[f1.argmax()]:.{digits}g}")
-        if (new := whole.scores.at(threshold)).f1() > f1.max() - 0.001:
+        new = whole.scores.at(threshold)
+        # What a threshold inside a bin would do is not known.
+        if new.f1() > f1.max() - 0.001 and not ((bins.low < threshold) & (threshold <= bins.high)).any():
             break
     old = whole.scores.at()
     # Calling more rows positive raises F1 just if more than F1 / 2 of them are, so the rows between the two
@@ -177,10 +183,12 @@ def _worst_class(whole: Classifier) -> Findings:
     other_hits, other_rows = hits.sum() - hits, rows.sum() - rows
     clear = (below(hits, rows, other_hits, other_rows) > bar(len(rows))) & (whole.predicted > 0)
     if clear.any():
-        at = int(min(np.flatnonzero(clear), key=lambda at: hits[at] / rows[at]))
+        lagging = sorted(np.flatnonzero(clear).tolist(), key=lambda at: hits[at] / rows[at])
+        at = lagging[0]
         low, rest = number(hits[at] / rows[at]), number(other_hits[at] / other_rows[at])
-        headline = f"Class {whole.name(at)} is missed clearly more often than the rest."
-        yield Finding("worst_class", headline, f"Its recall is {low}, against {rest} in the other classes.")
+        headline = f"{_subject(whole, lagging)} missed clearly more often than the rest."
+        detail = f"The recall of {whole.names[at]} is {low}, against {rest} in the other {whole.nouns}."
+        yield Finding("worst_class", headline, detail)
 
 
 def _confused(whole: Classifier) -> Findings:
@@ -190,7 +198,7 @@ def _confused(whole: Classifier) -> Findings:
     errors, cells = whole.counts.fn.sum().item(), len(whole.classes) * (len(whole.classes) - 1)
     rows = errors / whole.support.sum().item() * whole.count  # With weights, the rows that they stand for.
     pairs = [
-        f"{whole.name(true)} is taken for {whole.name(predicted)} in {percent(count / whole.support[true])}"
+        f"{whole.names[true]} is taken for {whole.names[predicted]} in {percent(count / whole.support[true])}"
         for true, predicted, count in whole.confused[:3]
         if count > errors / cells and against(count / errors, rows, 1 / cells) > bar(cells)
     ]
@@ -206,7 +214,7 @@ def _calibration(whole: Classifier) -> Findings:
     share = positives / rows
     strength = against(share, rows, mean.clip(1e-6, 1 - 1e-6)) * (np.abs(share - mean) > 0.05)
     if strength[worst := strength.argmax()] > bar(len(rows)):
-        outcome = "predicted rightly" if whole.threshold is None else f"of class {whole.name(1)}"
+        outcome = "predicted rightly" if whole.threshold is None else f"of class {whole.names[1]}"
         given = f"Rows given a probability near {percent(mean[worst])}"
         detail = f"{given} are {outcome} {percent(share[worst])} of the time."
         yield Finding("calibration", "The probabilities cannot be taken at face value.", detail)
@@ -222,13 +230,14 @@ def _few_rows(whole: Classifier) -> Findings:
         return
     thin = sorted((at for at in whole.classes if 0 < whole.support[at] < FEW), key=whole.support.item)
     if thin:
-        sizes = listing([f"{whole.name(at)} has {whole.support[at]}" for at in thin[:3]])
-        subject = f"{len(thin):,} classes" if thin[1:] else f"class {whole.name(thin[0])}"
-        yield Finding(
-            "few_rows", f"The recall of {subject} rests on too few rows.", f"Class {sizes}. {doubt}"
-        )
+        sizes = listing([f"{whole.names[at]} has {whole.support[at]}" for at in thin[:3]])
+        subject = f"{len(thin):,} {whole.nouns}" if thin[1:] else f"{whole.noun} {whole.names[thin[0]]}"
+        detail = f"{capital(whole.noun)} {sizes}. {doubt}"
+        yield Finding("few_rows", f"The recall of {subject} rests on too few rows.", detail)
     if whole.target is not None and whole.target not in thin and 0 < whole.predicted[whole.target] < FEW:
-        called = f"The model calls {plural(whole.predicted[whole.target], 'row')} {whole.name(whole.target)}."
+        called = (
+            f"The model calls {plural(whole.predicted[whole.target], 'row')} {whole.names[whole.target]}."
+        )
         yield Finding("few_rows", "Precision rests on too few rows.", f"{called} {doubt}")
 
 

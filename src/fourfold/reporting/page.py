@@ -115,7 +115,8 @@ def _table(table: Table) -> str:
         f'<th class="{style}">{title}</th>' for title, style in zip(table.header, styles, strict=True)
     )
     body = "".join(
-        f'<tr class="{"marked" * (at in table.marked)}"><th scope="row">{_cell(row[0])}</th>'
+        f'<tr class="{"marked" * (at in table.marked)}">'
+        f'<th scope="row"><span class="name">{_cell(row[0])}</span></th>'
         + "".join(
             f'<td class="{style}">{_cell(cell)}</td>' for cell, style in zip(row[1:], styles[1:], strict=True)
         )
@@ -146,7 +147,7 @@ def _matrix(whole: Classifier) -> str:
     if whole.matrix is None or not whole.classes:
         return ""
     shown = whole.excerpt(_MOST_CLASSES)
-    names = [escape(whole.name(position)) for position in shown]
+    names = [escape(whole.names[position]) for position in shown]
     width = f"width:{0.8 / len(shown):.1%}"
     upright = len(shown) > 2 and max(map(len, names)) * len(shown) > 40
     head = "".join(
@@ -154,7 +155,7 @@ def _matrix(whole: Classifier) -> str:
     )
     side = f'<th class="truth" rowspan="{len(shown)}"><span>True</span></th>'
     body = "".join(
-        f'<tr>{side * (true == shown[0])}<th class="label" scope="row">{name}</th>'
+        f'<tr>{side * (true == shown[0])}<th class="label" scope="row"><span class="name">{name}</span></th>'
         f"{''.join(_matrix_cell(whole, true, predicted) for predicted in shown)}</tr>"
         for true, name in zip(shown, names, strict=True)
     )
@@ -170,7 +171,7 @@ def _matrix_cell(whole: Classifier, true: int, predicted: int) -> str:
     assert whole.matrix is not None
     count = whole.matrix.item(true, predicted)
     share, text = count / whole.support.item(true) if count else 0, wording.amount(count)
-    of_class = f"{wording.percent(share)} of {escape(whole.name(true))}" if whole.support[true] else ""
+    of_class = f"{wording.percent(share)} of {escape(whole.names[true])}" if whole.support[true] else ""
     if whole.binary:
         name = whole.cell_name(true, predicted)
         text = f"<small>{name}: {_OUTCOMES[name]}</small><b>{text}</b><small>{of_class}</small>"

@@ -37,7 +37,7 @@ def _wrap(text: str, lead: str = "") -> str:
 
 def _matrix(whole: Classifier) -> Table:
     assert whole.matrix is not None
-    names = [whole.name(position) for position in range(len(whole.labels))]
+    names = list(whole.names)
     rows = [
         [name]
         + [

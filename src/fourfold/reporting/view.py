@@ -37,6 +37,10 @@ class View:
             self.sliced = acc if isinstance(acc, Sliced) else self.sliced
             self.windowed = acc if isinstance(acc, Windowed) else self.windowed
             acc = acc.total()
+        if self.sliced is not None and self.windowed is not None:
+            for part in self.sliced._parts.values():
+                if isinstance(part, Windowed):  # An idle slice still holds buckets that the total has lost.
+                    part._parts = {at: rows for at, rows in part._parts.items() if at in self.windowed._parts}
         self.whole = Classifier(leaf := acc._overall())
         # At once, so that a metric which this accumulator lacks is refused now and not when it is shown.
         self.values = {name: measure(leaf, name) for name in self.names or leaf._default_names()}

@@ -1,12 +1,13 @@
 """Spells labels and numbers for people, the same way in text, pages and plots."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from fourfold.metrics.names import parse
 
-_WIDTH = 32
+_WIDTH, _WIDEST = 32, 120
 _SPELLED = {name: name.upper() for name in ("npv", "fpr", "fnr", "fdr", "mcc", "ks")} | {
     "roc_auc": "ROC AUC",
     "ece": "calibration error",
@@ -17,19 +18,26 @@ _SPELLED = {name: name.upper() for name in ("npv", "fpr", "fnr", "fdr", "mcc", "
 
 def printable(text: str) -> str:
     """Text with control characters, direction overrides and lone surrogates spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def label(value: Any) -> str:
+def label(value: Any, width: int = _WIDTH) -> str:
     """A class or a slice's key. A long one loses its middle, since names often differ only at an end."""
     if isinstance(value, tuple):
-        return " / ".join(map(label, value))
+        return " / ".join(label(field, width) for field in value)
     if value is None:
         return "(missing)"
     text = str(value)
-    if len(text) > _WIDTH:
-        text = f"{text[: _WIDTH - 15]}...{text[-12:]}"
+    if len(text) > width:
+        text = f"{text[: width - 15]}...{text[-12:]}"
     return printable(text if text and text == text.strip() else f'"{text}"')
+
+
+def labels(values: Sequence[Any]) -> list[str]:
+    """Each value's `label`. Those that would then look alike keep more."""
+    short = list(map(label, values))
+    uses = Counter(short)
+    return [text if uses[text] == 1 else label(x, _WIDEST) for x, text in zip(values, short, strict=True)]
 
 
 def number(value: float) -> str:
