@@ -150,6 +150,11 @@ def test_options_reach_the_accumulator_and_a_refused_batch_changes_nothing():
     assert (metric.accumulator.count, metric.compute().item()) == (6, 1 / 3)
 
 
+def test_a_wrapper_that_would_lose_the_counts_refuses_it():
+    with pytest.raises(ValueError, match="full_state_update"):
+        torchmetrics.wrappers.Running(Metric(ff.Confusion(), "accuracy"))
+
+
 def test_a_bad_name_is_refused_before_training():
     with pytest.raises(ff.InputError, match="Did you mean 'accuracy'"):
         Metric(ff.Confusion(), "acuracy")

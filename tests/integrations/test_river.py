@@ -61,6 +61,35 @@ def test_multilabel_and_anomaly_models():
     assert not auc.works_with(linear_model.LinearRegression())
 
 
+def test_a_multilabel_dict_is_checked_like_any_row():
+    def loss(y_true, y_pred, **settings):
+        metric = Metric(ff.MultiLabel(["a", "b"], **settings), "hamming_loss")
+        metric.update(y_true, y_pred)
+        return metric.get()
+
+    assert loss({"b": True}, {"b": 0.9, "a": 0.7}, threshold=0.5) == 0.5
+    assert loss({"a": True, "b": -1}, {"a": False, "b": True}, ignore=-1) == 1
+    assert loss({"a"}, {"a": True, "b": True, "c": False}) == 0.5
+    for y_pred, message in [({"a": 0.1}, "threshold="), ({"a": None}, "missing"), ({"c": True}, "has 'c'")]:
+        with pytest.raises(ff.InputError, match=message):
+            loss({"a": True}, y_pred)
+
+
+def test_a_positive_class_among_three_does_not_hide_the_others():
+    metric = Metric(ff.Scores(3, positive=1), "accuracy")
+    metric.update(0, {0: 0.1, 1: 0.2, 2: 0.7})
+    metric.update(1, {0: 0.3, 1: 0.4, 2: 0.3})
+    metric.update(1, {0: 0.3, 1: 0.4, 2: 0.3})
+    assert metric.get() == 2 / 3
+
+
+def test_templates_that_river_cannot_feed_are_refused():
+    with pytest.raises(ff.InputError, match="probabilities, not logits"):
+        evaluate.progressive_val_score(datasets.Phishing(), logistic(), Metric(ff.Scores(kind="logit"), "f1"))
+    with pytest.raises(ff.InputError, match="river does not give"):
+        Metric(ff.Windowed(ff.Confusion(), every=1, keep=9), "f1")
+
+
 def test_weights_windows_clones_and_pickles():
     metric = Metric(ff.Windowed(ff.Confusion(), every="1h", keep="24h"), "recall")
     assert metric.get() == 0

@@ -103,6 +103,7 @@ def test_without_a_group_it_is_a_copy():
 
 
 def test_the_sampler_does_not_pad():
+    assert list(EvalSampler(range(5), np.int64(2), np.int64(1))) == [1, 3]
     truth, pred = np.array([0, 1, 1]), np.array([1, 1, 1])
     shards = [list(EvalSampler(truth, 2, rank)) for rank in (0, 1)]
     total = sum(ff.Confusion().update(truth[rows], pred[rows]) for rows in shards)

@@ -83,12 +83,27 @@ def test_two_ranks_count_each_token_once(tmp_path):
         (ff.Confusion(), {}, [[1, 0, -100]], [[1, 1, -100]]),  # After preprocess_logits_for_metrics.
         (ff.Confusion(), {"class_axis": 1}, [[[0, 1, 0], [1, 0, 0]]], [[1, 1, -100]]),
         (ff.Confusion(threshold=0), {}, [[2.0], [-1.0]], [1, 1]),
-        (ff.MultiLabel(2, threshold=0), {}, [[2.0, 1.0], [-1.0, 1.0]], [[1.0, -100], [1.0, 1.0]]),
+        (ff.MultiLabel(["a", "b"], threshold=0), {}, [[2.0, 1.0], [-1.0, 1.0]], [[1.0, -100], [1.0, 1.0]]),
     ],
 )
 def test_other_shapes_of_output(template, options, outputs, labels):
     metrics = ComputeMetrics(template, "accuracy", **options)
     assert metrics(EvalPrediction(np.array(outputs), np.array(labels))) == {"accuracy": 0.5}
+
+
+def test_a_byte_is_never_padding():
+    labels = torch.tensor([156, 1], dtype=torch.uint8)  # -100 wraps around to 156.
+    metrics = ComputeMetrics(ff.Confusion(), "accuracy")
+    assert metrics(EvalPrediction(torch.tensor([156, 0]), labels)) == {"accuracy": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [(ff.Sliced(ff.Confusion()), "Trainer does not give"), (ff.Confusion(["no", "yes"]), "Use the ids")],
+)
+def test_a_template_that_the_trainer_cannot_feed_is_refused_before_training(template, message):
+    with pytest.raises(ff.InputError, match=message):
+        ComputeMetrics(template, "accuracy")
 
 
 def test_a_broken_evaluation_does_not_leak_into_the_next():
@@ -97,6 +112,8 @@ def test_a_broken_evaluation_does_not_leak_into_the_next():
     assert metrics(wrong, compute_result=False) == {}
     with pytest.raises(ff.InputError, match="label_names"):
         metrics(EvalPrediction(np.ones(1), (np.ones(1), np.ones(1))), compute_result=False)
+    with pytest.raises(ff.InputError, match="predictions is a dict"):
+        metrics(EvalPrediction({"logits": np.ones(1)}, np.ones(1)))
     assert metrics(right) == {"accuracy": 1}
     metrics(wrong, compute_result=False)
     metrics.reset()

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from fourfold._errors import InputError
-from fourfold.accumulators.base import A, Accumulator
+from fourfold.accumulators.base import A, Accumulator, Leaf
+from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.inputs.rows import show
 
 
@@ -14,3 +15,18 @@ def start_from(template: A, names: Sequence[str]) -> A:
     accumulator = template.empty()
     accumulator.compute(*names)
     return accumulator
+
+
+def is_multilabel(leaf: Leaf) -> bool:
+    return isinstance(leaf, MultiLabel) or bool(leaf._settings().get("multilabel"))
+
+
+def require_no_keys(template: Accumulator, framework: str) -> None:
+    """Refuse a template that needs more than truth and predictions."""
+    try:
+        template.empty().update([], [])
+    except InputError:
+        raise InputError(
+            f"the template needs by= or time=, which {framework} does not give. "
+            "Drop Sliced, and any Windowed that counts steps"
+        ) from None

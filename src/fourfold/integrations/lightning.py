@@ -31,7 +31,8 @@ class Metric(torchmetrics.Metric):
     """
 
     is_differentiable = False
-    full_state_update = False
+    # torchmetrics' Running copies only what `add_state` holds, and would read 0. This makes it refuse.
+    full_state_update = True
 
     def __init__(
         self, template: Accumulator, *names: str, process_group: Any = None, sync_on_compute: bool = True

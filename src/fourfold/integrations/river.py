@@ -8,9 +8,10 @@ from fourfold._errors import InputError, needs_extra
 from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
+from fourfold.inputs.rows import show
 from fourfold.inputs.rules import LabelRules
 from fourfold.inputs.vocabulary import Vocabulary
-from fourfold.integrations._templates import start_from
+from fourfold.integrations._templates import is_multilabel, require_no_keys, start_from
 from fourfold.metrics.names import parse
 
 with needs_extra("river"):
@@ -36,35 +37,50 @@ class Metric(ClassificationMetric):
     def __init__(self, template: Accumulator, name: str) -> None:
         self.accumulator = start_from(template, [name])
         self.template, self.name = template.empty(), name  # river clones from attributes of these names.
+        require_no_keys(template, "river")
         leaf = template._leaf()
         settings = leaf._settings()
-        self._multilabel = isinstance(leaf, MultiLabel) or settings.get("multilabel", False)
+        self._multilabel, self._reads_logits = is_multilabel(leaf), settings.get("kind") == "logit"
         self._reads_labels = isinstance(leaf, Confusion | MultiLabel) and (
             settings["threshold"] is None and not settings.get("top_k")
         )
         rules = LabelRules(settings["labels"], settings.get("positive"), settings["ignore"], "raise")
         self._labels = None if rules.declared is None else rules.declared.labels.tolist()
-        self._positive = (
-            None if settings.get("top_k") else rules.positive_among(rules.declared or Vocabulary())
-        )
+        each_class = settings.get("top_k") or ("kind" in settings and len(self._labels or ()) > 2)
+        self._positive = None if each_class else rules.positive_among(rules.declared or Vocabulary())
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         if self._multilabel:
-            y_true, y_pred = ({label for label, on in row.items() if on} for row in (y_true, y_pred))
+            y_true, y_pred = self._cells(y_true, "y_true"), self._cells(y_pred, "y_pred")
         elif isinstance(y_pred, Mapping):
             y_pred = self._from_probabilities(y_pred)
         # river's containers always pass a weight, which would cost the counts their intervals.
         self.accumulator.update_one(y_true, y_pred, sample_weight=None if w == 1 else w)
 
+    def _cells(self, row: Any, argument: str) -> Any:
+        """A dict from labels to flags or scores as a row of cells, which the accumulator checks."""
+        if not isinstance(row, Mapping):
+            return row
+        labels = self._each_label()
+        for label in row.keys() - labels:
+            if row[label]:
+                raise InputError(f"{argument} has {show(label)}, which is not a label. Add it to labels=")
+        return [row.get(label, 0) for label in labels]
+
     def _from_probabilities(self, probabilities: Mapping[Any, float]) -> Any:
         """A class that the model has not met yet is not in the dict."""
         if self._reads_labels:
             return max(probabilities, key=probabilities.__getitem__, default=None)
+        if self._reads_logits:
+            raise InputError('river gives probabilities, not logits. Drop kind="logit" from the template')
         if self._positive is not None:
             return probabilities.get(self._positive, 0.0)
+        return [probabilities.get(label, 0.0) for label in self._each_label()]
+
+    def _each_label(self) -> list[Any]:
         if self._labels is None:
-            raise InputError("a probability for each class needs labels=. List the classes in the template")
-        return [probabilities.get(label, 0.0) for label in self._labels]
+            raise InputError("a value for each class needs labels=. List the classes in the template")
+        return self._labels  # type: ignore[no-any-return]
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> NoReturn:
         raise NotImplementedError("fourfold never subtracts. For a rolling value use a Windowed template")

@@ -77,9 +77,8 @@ class EvalSampler(DistributedSampler):
 
     # It is a DistributedSampler so that Lightning does not wrap it in one, but shares none of its sums.
     def __init__(self, dataset: Sized, num_replicas: int | None = None, rank: int | None = None) -> None:
-        if (num_replicas, rank) != (None, None) and not (
-            isinstance(num_replicas, int) and isinstance(rank, int) and 0 <= rank < num_replicas
-        ):
+        whole = isinstance(num_replicas, int | np.integer) and isinstance(rank, int | np.integer)
+        if (num_replicas, rank) != (None, None) and not (whole and rank in range(num_replicas or 0)):
             raise InputError(
                 f"num_replicas is {num_replicas!r} and rank {rank!r}. "
                 "Give both, with rank from 0 to num_replicas - 1, or neither"

@@ -4,7 +4,7 @@ from typing import Any
 
 from fourfold._errors import InputError
 from fourfold.accumulators.base import Accumulator
-from fourfold.integrations._templates import start_from
+from fourfold.integrations._templates import is_multilabel, require_no_keys, start_from
 from fourfold.metrics.formulas import fill_setting
 
 __all__ = ["ComputeMetrics"]
@@ -36,6 +36,10 @@ class ComputeMetrics:
         zero_division: float | None = None,
     ) -> None:
         self.accumulator = start_from(template, names)
+        require_no_keys(template, "the Trainer")
+        leaf = template._leaf()
+        if leaf._traits.get("labels") == "strings" and not is_multilabel(leaf):
+            raise InputError("the template names classes by strings, but the Trainer gives ids. Use the ids")
         self._names, self._class_axis, self._fill = names, class_axis, fill_setting(zero_division)
         self.reset()
 
@@ -65,5 +69,11 @@ class ComputeMetrics:
                 "Name one column in TrainingArguments(label_names=...)"
             )
         logits = outputs[0] if isinstance(outputs, tuple | list) else outputs
+        if not hasattr(logits, "ndim"):
+            raise InputError(
+                f"predictions is a {type(logits).__name__}, not an array. "
+                "Return the logits from Trainer(preprocess_logits_for_metrics=...)"
+            )
         axis = -1 if self._class_axis is None and logits.ndim > labels.ndim else self._class_axis
-        running.update(labels, logits, mask=labels != _PADDING, class_axis=axis)
+        kept = (labels != _PADDING) | (labels > 0)  # To torch, a uint8 label of 156 equals -100.
+        running.update(labels, logits, mask=kept, class_axis=axis)
