@@ -265,4 +265,8 @@ def test_from_matrix_reads_a_frames_labels():
 def test_columns_that_name_the_labels_in_another_order(frame, kind):
     with pytest.raises(ff.InputError, match="order of the labels"):
         kind(["a", "b"]).update(["a"], frame({"b": [0.1], "a": [0.9]}))
+    with pytest.raises(ff.InputError, match="order of the labels"):
+        kind(["a", "b"]).update_one("a", pd.Series({"b": 0.1, "a": 0.9}))
+    with pytest.raises(ff.InputError, match="order of those of y_true"):
+        ff.MultiLabel(2).update(frame({"a": [1], "b": [0]}), frame({"b": [0], "a": [1]}))
     assert kind(["a", "b", "c"]).update(["a"], frame({"a": [0.8], "b": [0.1], "c": [0.1]})).count == 1

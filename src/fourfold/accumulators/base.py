@@ -87,6 +87,9 @@ class Accumulator(ABC):
         with self._lock:
             if self._add_one(y_true, y_pred, sample_weight, keys, self._traits):
                 return self
+        for argument, row in (("y_true", y_true), ("y_pred", y_pred)):
+            if hasattr(row, "iloc") and row.ndim == 1:  # A row of a pandas frame, which names its columns.
+                self._leaf()._rules.check_column_order(row.to_frame().T, argument)
         y_true, y_pred, keys = self._as_batch(y_true, y_pred, keys)
         weight = None if sample_weight is None else as_row(sample_weight, "sample_weight")
         return self.update(y_true, y_pred, sample_weight=weight, **keys)

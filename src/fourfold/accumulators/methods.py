@@ -24,7 +24,7 @@ class _Method(Protocol):
 
 def average_setting(average: Any) -> str | None:
     if average is not None and average not in AVERAGES:
-        raise InputError(f'average must be "binary", "micro", "macro", "weighted" or None; got {average!r}')
+        raise InputError(f"average must be None or one of {AVERAGES}; got {average!r}")
     return average  # type: ignore[no-any-return]
 
 

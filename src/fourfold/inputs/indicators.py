@@ -11,7 +11,7 @@ from fourfold.inputs.batch import Batch
 from fourfold.inputs.column import Column, is_null
 from fourfold.inputs.label_sets import find_sets, from_sets, from_sparse
 from fourfold.inputs.rows import Rows
-from fourfold.inputs.rules import LabelRules
+from fourfold.inputs.rules import LabelRules, column_names, require_order
 from fourfold.inputs.tensors import move_last, to_numpy
 
 _OR_SETS = "To name each row's labels instead, make the row a set"
@@ -35,6 +35,7 @@ def read_indicators(
     """Line up label sets or indicators with their predictions, which are `scores` or are like the truth."""
     mask = None if mask is None else as_column(mask, "mask")
     truth, pred = _matrix(y_true, "y_true", rules, mask), _matrix(y_pred, "y_pred", rules, mask, scores)
+    require_order(column_names(y_pred), column_names(y_true), "y_pred", "those of y_true")
     given = truth.shape
     if given[:1] == pred.shape[:1] == (0,):
         return Batch((0,), truth, pred)

@@ -56,6 +56,22 @@ def implied_positive(labels: list[Label]) -> int | None:
     return 1 if set(labels) <= {0, 1} or set(labels) <= {-1, 1} else None
 
 
+def column_names(data: Any) -> list[str]:
+    """The names of a data frame's columns; none for anything else."""
+    if not (hasattr(type(data), "columns") and getattr(data, "shape", ())[1:]):
+        return []
+    return list(map(str, data.column_names if hasattr(type(data), "column_names") else data.columns))
+
+
+def require_order(names: list[str], expected: list[str], argument: str, source: str) -> None:
+    """Columns are read by position, so refuse those that have the expected names in another order."""
+    if names != expected and set(names) == set(expected):
+        raise InputError(
+            f"{argument} has the columns {show(names)}, but {source} are {show(expected)}. "
+            f"Select the columns in the order of {source}"
+        )
+
+
 class LabelRules:
     """Checked settings. They never change, so accumulators may share them."""
 
@@ -105,15 +121,8 @@ class LabelRules:
             raise InputError("binary scores need a positive class. Name it with positive=")
 
     def check_column_order(self, data: Any, argument: str) -> None:
-        """Columns are read by position, so refuse a frame that names the labels in another order."""
-        if self.declared is not None and getattr(data, "shape", ())[1:] and hasattr(data, "columns"):
-            names = list(map(str, data.column_names if hasattr(type(data), "column_names") else data.columns))
-            labels = self.declared.labels.tolist()
-            if names != list(map(str, labels)) and set(names) == set(map(str, labels)):
-                raise InputError(
-                    f"{argument} has the columns {show(names)}, but the labels are {show(labels)}. "
-                    "Select the columns in the order of the labels"
-                )
+        if self.declared is not None and (names := column_names(data)):
+            require_order(names, list(map(str, self.declared.labels.tolist())), argument, "the labels")
 
     def encode(self, rows: Rows, argument: str, column: Column, labels: Labels) -> Array:
         """The position of each label among the declared ones."""
