@@ -143,6 +143,12 @@ def test_per_class_logits_are_ranked_by_log_odds():
     assert_allclose(ff.Scores(kind="logit").update(y, z).pr_curve(0)[2], expected, 1e-12)
 
 
+def test_the_top_label_is_the_argmax_where_log_odds_tie():
+    scores = ff.Scores(kind="logit").update([1], [[0, 1e-20, 0]])
+    assert scores.at().accuracy() == 1
+    assert scores.ece() == close(2 / 3)
+
+
 def test_two_columns_with_a_positive_class_are_binary():
     y, p, _ = binary()
     names = np.array(["ham", "spam"])[y]
@@ -376,7 +382,10 @@ def three(**settings):
         (lambda: ff.Scores(kind="logits"), "kind must be"),
         (lambda: ff.Scores(max_bins=1), "max_bins"),
         (lambda: ff.Scores(calibration_bins=2.5), "calibration_bins"),
+        (lambda: ff.Scores(calibration_bins=True), "calibration_bins"),
         (lambda: ff.Scores(thresholds=[]), "thresholds"),
+        (lambda: ff.Scores(thresholds=range(10**15), kind="rank"), "10,000 numbers"),
+        (lambda: ff.Scores(thresholds=b"0.5", kind="rank"), "thresholds"),
         (lambda: ff.Scores(thresholds=[0.5, np.nan]), "thresholds"),
         (lambda: ff.Scores(thresholds="0.5"), "thresholds"),
         (lambda: ff.Scores(thresholds=200), "200, which is not a probability"),

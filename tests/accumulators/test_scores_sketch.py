@@ -1,5 +1,7 @@
 """What binning does to `Scores`: its error, its bounds, its thresholds and its intervals."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -37,6 +39,31 @@ def test_a_million_scores(shape):
     ):
         assert scores.compute(name)[name] == pytest.approx(exact, abs=error)
         assert scores.bounds(name)[0] <= exact <= scores.bounds(name)[1]
+
+
+@pytest.mark.parametrize("weights", ["by class", "mostly zero"])
+def test_average_precision_of_a_million_weighted_clicks(weights):
+    rng = np.random.default_rng(0)
+    y = rng.random(1_000_000) < 0.002
+    p = expit(rng.normal(1.5 * y) - 7).astype(np.float32)
+    w = np.where(y, 10, 1) if weights == "by class" else 1.0 * (rng.random(len(y)) < 0.2)
+    scores, exact = (
+        ff.Scores().update(y, p, sample_weight=w),
+        sk.average_precision_score(y, p, sample_weight=w),
+    )
+    assert scores.average_precision() == pytest.approx(exact, abs=2e-5)
+
+
+def test_binned_average_precision_ignores_the_scale_of_weights_and_weightless_rows():
+    rng = np.random.default_rng(0)
+    y = np.arange(4000) < 200
+    p, template = rng.normal(y), ff.Scores(kind="rank", max_bins=1000)
+    expected = template.empty().update(y, p).average_precision()
+    for weight in (0.1, 0.3, 0.7, 1e6):
+        scores = template.empty().update(y, p, sample_weight=np.full(4000, weight))
+        assert scores.average_precision() == pytest.approx(expected, rel=1e-12)
+        scores.update(y, p, sample_weight=np.zeros(4000))
+        assert scores.average_precision() == pytest.approx(expected, rel=1e-12)
 
 
 def test_a_narrow_core_among_outliers_warns():
@@ -86,6 +113,8 @@ def test_bounds_hold_the_exact_value(case, max_bins, weighted):
     ):
         low, high = scores.bounds(name)
         assert low - 1e-14 <= exact <= high + 1e-14
+        with warnings.catch_warnings(action="ignore"):
+            assert low <= scores.compute(name)[name] <= high
         assert low == high or len(set(p[w > 0])) > max_bins
 
 
@@ -99,7 +128,7 @@ def test_any_order_gives_the_same_bins(case, max_bins):
         assert ascending.update_one(y[i], p[i]).nbytes  # Reading it puts each event in the bins at once.
         parts.append(whole.empty().update_one(y[i], p[i]))
     assert whole == ascending == ff.merge(parts[::-1]) == ff.from_bytes(whole.to_bytes())
-    for t in whole.roc_curve()[2].tolist():
+    for t in (*whole.pr_curve()[2].tolist(), whole.best_threshold("cost", fn_cost=0)):
         assert whole.at(t) == ff.Confusion(threshold=t).update(y, p)
 
 
@@ -152,6 +181,25 @@ def test_at_tells_apart_float64_scores_that_are_one_float32():
     assert scores.at(2**24 + 1).accuracy() == 1
 
 
+def test_at_keeps_light_rows_below_a_heavy_float32_score():
+    scores = ff.Scores().update([0, 0], np.float32([0.7, 0.1]), sample_weight=[1e20, 1])
+    assert scores.at(0.7).matrix().tolist() == [[1, 1e20], [0, 0]]
+
+
+def test_infinity_is_not_offered_as_calling_nothing_when_a_score_reaches_it():
+    y, p = [0, 0, 1, 1], [np.inf, 3, -1, -2]
+    scores = ff.Scores(kind="rank", max_bins=2).update(y, p)
+    t = scores.best_threshold("accuracy")
+    assert scores.at(t) == ff.Confusion(threshold=t).update(y, p)
+
+
+@pytest.mark.parametrize("weight", [1, 0.1])
+@pytest.mark.parametrize("name", ["cost", "accuracy", "youden"])
+def test_rounding_does_not_choose_among_equal_thresholds(name, weight):
+    y, p = np.arange(60) % 2, np.arange(60) / 60  # Every positive's score is as good as the highest.
+    assert ff.Scores().update(y, p, sample_weight=np.full(60, weight)).best_threshold(name) == p[-1]
+
+
 def test_at_moves_up_to_the_next_edge():
     y, p, _ = sample()
     scores = ff.Scores(max_bins=6).update(y, p)
@@ -192,7 +240,9 @@ def test_best_threshold_agrees_with_brute_force(weighted):
         ),
         ("f1", {"at_least": {"recall": 1, "specificity": 0.6}}, "specificity .* and recall .* is 0.5"),
         ("f1", {"at_least": 0.9}, "at_least must be a dict"),
-        ("f1", {"at_least": {"recall": "high"}}, "must be a number"),
+        ("f1", {"at_least": {"recall": "high"}}, "must be a finite number"),
+        ("f1", {"at_least": {"recall": 10**400}}, "must be a finite number"),
+        ("cost", {"fn_cost": 10**400}, "fn_cost"),
         ("f1", {"fp_cost": 2}, '"cost"'),
         ("cost", {"fp_cost": -2}, "fp_cost"),
         ("roc_auc", {}, "one threshold"),
@@ -218,6 +268,17 @@ def test_delong_covers(positives, negatives, gap):
         [template.empty().update(y, rng.normal(gap * y)).interval("roc_auc") for _ in range(2000)]
     )
     assert 0.93 <= np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1])) <= 0.97
+
+
+@pytest.mark.parametrize(
+    ("positives", "negatives", "gap"), [(200, 200, 0), (200, 200, 0.2), (40, 1000, 1.5), (100, 100, 3.5)]
+)
+def test_the_interval_of_ks_covers(positives, negatives, gap):
+    rng, y = np.random.default_rng(0), np.repeat([1, 0], [positives, negatives])
+    template, truth = ff.Scores(kind="rank"), 2 * norm.cdf(gap / 2) - 1
+    ends = np.array([template.empty().update(y, rng.normal(gap * y)).interval("ks") for _ in range(500)])
+    assert np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1])) >= 0.93
+    assert np.diff(ends).mean() < 0.4
 
 
 def test_delong_equals_its_definition():
@@ -257,6 +318,7 @@ def test_no_interval_has_zero_width(name, p):
     scores = ff.Scores().update([0, 1] * (len(p) // 2), p)
     low, high = scores.interval(name)
     assert low <= scores.compute(name)[name] <= high and high - low > 0.01
+    assert low >= 0 and (high <= 1 or name == "log_loss")
 
 
 @pytest.mark.parametrize("scale", [None, 1e-6, 1e6])

@@ -43,6 +43,7 @@ class Layout:
     ) -> None:
         self.columns, self.multiclass, self.kind = columns, multiclass, kind
         self.mirrored = kind == "probability"
+        # Saved states leave the default unstated and are checked against it, so it is part of the format.
         self.max_bins = max_bins or max(min(32768, 2**19 // columns), 2)
         with np.errstate(over="ignore"):
             self.thresholds = {8: thresholds, 4: thresholds.astype(np.float32).astype(np.float64)}
@@ -129,9 +130,8 @@ class Ledger:
 
     def _add(self, rows: Scored) -> None:
         layout, fresh = self.layout, np.zeros(self.layout.size)
-        if layout.multiclass and layout.kind == "logit":
-            rows = rows._replace(scores=log_odds(rows.scores))
-        scores, truth = np.ascontiguousarray(rows.scores.T), np.ascontiguousarray(rows.truth.T)
+        ranked = log_odds(rows.scores) if layout.multiclass and layout.kind == "logit" else rows.scores
+        scores, truth = np.ascontiguousarray(ranked.T), np.ascontiguousarray(rows.truth.T)
         weights = _UNWEIGHTED if rows.weights is None else rows.weights
         if len(weights):
             self._weigh()
@@ -139,9 +139,10 @@ class Ledger:
         cells, losses, calibration = layout.unpack(fresh)
         count_between[scores.dtype](scores, truth, weights, layout.thresholds[scores.itemsize], cells)
         for j in range(len(losses)):
-            terms, outcomes = (
-                self._row_terms(rows) if layout.multiclass else (self._terms(scores[j], truth[j]), truth[j])
-            )
+            if layout.multiclass:
+                terms, outcomes = self._row_terms(rows, ranked)
+            else:
+                terms, outcomes = self._terms(scores[j], truth[j]), truth[j]
             sum_terms[None](terms, outcomes, weights, losses[j], calibration[j])
         keys = keys_of(scores, layout.mirrored)
         for j, sketch in enumerate(self.sketches):
@@ -153,12 +154,12 @@ class Ledger:
         kernel[scores.dtype](scores, truth, terms)
         return terms
 
-    def _row_terms(self, rows: Scored) -> tuple[Array, Array]:
+    def _row_terms(self, rows: Scored, ranked: Array) -> tuple[Array, Array]:
+        """The top label is that of the scores as given, as in `Confusion`. Log-odds can round into a tie."""
         scores, truth, _ = rows
+        cells = self._terms(ranked.ravel(), truth.ravel())
         terms, right = np.empty((3, len(scores))), np.empty(len(scores), np.uint8)
-        multiclass_terms[scores.dtype](
-            scores, truth, self._terms(scores.ravel(), truth.ravel()), terms, right
-        )
+        multiclass_terms[scores.dtype](scores, truth, cells, terms, right)
         return terms, right
 
     def merge(self, other: "Ledger") -> None:
@@ -233,9 +234,6 @@ class Ledger:
 def as_events(rows: Scored) -> Array:
     """Binary rows in the form that a queue holds."""
     events = np.empty((len(rows.scores), 3))
-    events[:, :1], events[:, 1:2], events[:, 2] = (
-        rows.scores,
-        rows.truth,
-        1 if rows.weights is None else rows.weights,
-    )
+    events[:, :1], events[:, 1:2] = rows.scores, rows.truth
+    events[:, 2] = 1 if rows.weights is None else rows.weights
     return events

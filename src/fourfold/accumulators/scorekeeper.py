@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import islice
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -137,10 +138,8 @@ class Scorekeeper(Leaf):
     def _prepare(self, batch: Batch, traits: Traits) -> Commit:
         reader = self._reader(batch, traits)
         layout = self._layout(reader.columns)
-        limit, bins = (
-            min(max(_CHUNK_CELLS // layout.columns, FEW_ROWS), CHUNK_ROWS),
-            min(layout.max_bins, 2**15),
-        )
+        limit = min(max(_CHUNK_CELLS // layout.columns, FEW_ROWS), CHUNK_ROWS)
+        bins = min(layout.max_bins, 2**15)
         # A long batch, or a thread's share, is counted apart. Merging it repays at several rows to a bin.
         apart = batch.size > max(limit, 4 * bins)
 
@@ -183,12 +182,8 @@ class Scorekeeper(Leaf):
         binary = reader.columns == 1 and not self._multilabel and all(part._columns < 2 for part in parts)
         if not binary or n == 1 or batch.size > 4 * FEW_ROWS * n:
             return super()._prepare_groups(parts, batch, groups, traits)
-        offered, chunks, owners, sort = (
-            np.zeros(n, np.int64),
-            [np.empty((0, 3))],
-            [groups[:0]],
-            (False, False),
-        )
+        offered, sort = np.zeros(n, np.int64), (False, False)
+        chunks, owners = [np.empty((0, 3))], [groups[:0]]
         for rows in batch.chunks(0, batch.size):
             own, groups, live = groups[: rows.size], groups[rows.size :], rows.live(self._ignore)
             offered += np.bincount(own if live is None else own[live], minlength=n)
@@ -311,7 +306,7 @@ def _describe(columns: object) -> str:
 
 
 def _whole(value: Any, argument: str, low: int, high: int) -> int:
-    if not isinstance(value, int | np.integer) or not low <= value <= high:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= value <= high:
         raise InputError(f"{argument} must be a whole number from {low} to {high:,}; got {show(value)}")
     return int(value)
 
@@ -320,10 +315,11 @@ def _thresholds_setting(given: Any, low: float, high: float) -> tuple[float, ...
     """The first threshold, and then the others in order."""
     if isinstance(given, Set | Mapping):
         raise InputError(f"thresholds must be an ordered sequence such as a list; got {show(given)}")
-    single = not isinstance(given, Iterable) or isinstance(given, str) or getattr(given, "shape", None) == ()
-    values = [threshold_setting(value, "each of thresholds") for value in ([given] if single else given)]
+    if not isinstance(given, Iterable) or isinstance(given, str | bytes) or getattr(given, "shape", 0) == ():
+        given = [given]
+    values = [threshold_setting(value, "each of thresholds") for value in islice(given, 10_001)]
     if not 1 <= len(values) <= 10_000:
-        raise InputError(f"thresholds must hold from 1 to 10,000 numbers; got {len(values):,}")
+        raise InputError(f"thresholds must hold from 1 to 10,000 numbers; got {'more' if values else 'none'}")
     for value in values:
         if not low <= value <= high:
             raise InputError(

@@ -137,7 +137,7 @@ class Scores(Scorekeeper, stored_as="Scores"):
         return low, high
 
     def roc_curve(self, label: Any = None) -> tuple[Array, Array, Array]:
-        """`(fpr, tpr, thresholds)`, from an infinite threshold down. `label` picks a class or label."""
+        """`(fpr, tpr, thresholds)`, from (0, 0) at an infinite threshold. `label` picks a class or label."""
         bins, sure = self._curve(label)
         with np.errstate(all="ignore"):
             fpr, tpr = (ranking.rate(np.append(0, c))[np.append(True, sure)] for c in bins[2:])
@@ -171,9 +171,7 @@ class Scores(Scorekeeper, stored_as="Scores"):
         with self._lock, np.errstate(all="ignore"):
             ledger, columns = self._current(), self._covered(metric, labels)
             groups = [columns] if metric.average == "micro" else [[column] for column in columns]
-            cells = ledger.sums.cells
-            unit = cells.sum((1, 2)).max() / self._count if ledger.weighted else 1.0
-            values = np.array([ranking.measure(metric.name, ledger.bins(group), unit) for group in groups])
+            values = np.array([ranking.measure(metric.name, ledger.bins(group)) for group in groups])
             if fill is not None:
                 values[np.isnan(values)] = fill
             if metric.average is None:
@@ -181,7 +179,7 @@ class Scores(Scorekeeper, stored_as="Scores"):
             defined = ~np.isnan(values[:, 0])
             if len(values) == 1 or not defined.any():
                 return np.asarray(values[0])
-            support = cells[columns, :, 1].sum(1)[defined]
+            support = ledger.sums.cells[columns, :, 1].sum(1)[defined]
             weighted = metric.average == "weighted" and support.any()
             return np.asarray(np.average(values[defined], 0, support if weighted else None))
 
@@ -353,7 +351,8 @@ class Scores(Scorekeeper, stored_as="Scores"):
         with np.errstate(all="ignore"):
             if ranked:
                 return ranking.interval(metric.name, ledger.bins(columns), level)
-            return calibration.interval(metric.name, *sums, level)
+            low, high = calibration.interval(metric.name, *sums, level)
+        return low, min(high, 1.0) if metric.name == "brier" and self._width() <= 2 else high
 
 
 def _refuse_top_k(metrics: Iterable[Metric]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from fourfold._types import Array
 from fourfold.metrics import intervals
 
-_CROWDED = 0.005  # Of the positives, in one bin.
+_CROWDED = 0.0050001  # Of the positives, in one bin. At a round share, rounding in weights would decide.
 _GROUPS = 50  # For each class, in resampling.
 
 
@@ -60,11 +60,8 @@ RANKERS: dict[str, Callable[[Bins], Any]] = {
 """Each takes a bin as one tied score."""
 
 
-def measure(name: str, b: Bins, unit: float = 1.0) -> tuple[float, float, float]:
-    """A metric, and the least and greatest that it can be under any order of the rows within each bin.
-
-    `unit` is the mean weight of a row.
-    """
+def measure(name: str, b: Bins) -> tuple[float, float, float]:
+    """A metric, and the least and greatest that it can be under any order of the rows within each bin."""
     value = float(RANKERS[name](b)) if len(b.low) else math.nan
     unsure = (b.low < b.high) & (b.positives > 0)
     if name != "average_precision":
@@ -85,7 +82,9 @@ def measure(name: str, b: Bins, unit: float = 1.0) -> tuple[float, float, float]
     tied, best = (tp + p) / (tp + p + fp + n), (tp + p) / (tp + p + fp)
     worst = np.where(fp + n > 0, np.fmax(1 - (fp + n) / p * np.log1p(p / (tp + fp + n)), 0), 1)
     # Taking every bin as a tie errs the same way in each. Only a crowded one is likely to be a tie.
-    half = (p + np.minimum(p, unit)) / 2
+    # Elsewhere a positive follows half of the others and itself, whose weight the lone scores suggest.
+    lone = b.positives[(b.low == b.high) & (b.positives > 0)]
+    half = (p + np.minimum(p, np.median(np.append(lone, p.min())))) / 2
     likely = np.where(p < _CROWDED * all_p, (tp + half) / (tp + half + fp + n / 2), tied)
     return _padded(*(value + (p / all_p * (mean - tied)).sum() for mean in (likely, worst, best)))
 
@@ -99,7 +98,7 @@ def interval(name: str, b: Bins, level: float) -> tuple[float, float]:
     estimate = measure(name, b)[0]
     if math.isnan(estimate):
         return intervals.UNDEFINED
-    return _delong(b, estimate, level) if name == "roc_auc" else _resampled(RANKERS[name], b, estimate, level)
+    return {"roc_auc": _delong, "average_precision": _resampled, "ks": _smirnov}[name](b, estimate, level)
 
 
 def _delong(b: Bins, auc: float, level: float) -> tuple[float, float]:
@@ -116,8 +115,22 @@ def _delong(b: Bins, auc: float, level: float) -> tuple[float, float]:
     return auc / (auc + (1 - auc) * stretch), auc / (auc + (1 - auc) / stretch)
 
 
-def _resampled(ranker: Callable[[Bins], Any], b: Bins, estimate: float, level: float) -> tuple[float, float]:
-    """Resample groups of neighbouring bins, and correct for what grouping does to the estimate."""
+def _smirnov(b: Bins, ks: float, level: float) -> tuple[float, float]:
+    """From the standard error of TPR - FPR, at the rates where a gap of this size varies most.
+
+    Noise only adds to a maximum, so the lower end allows for all thresholds at once, as Smirnov's test does.
+    """
+    rows = np.array([b.negatives.sum(), b.positives.sum()])
+    fpr = min(max(0.5 - ks * rows[0] / rows.sum(), 0), 1 - ks)
+    rates = (np.array([fpr, fpr + ks]) * rows + 1) / (rows + 2)  # Two imagined rows give the interval width.
+    error = math.sqrt((rates * (1 - rates) / rows).sum())
+    below, above = math.sqrt(-2 * math.log((1 - level) / 2)), intervals.z_score(level)
+    return max(ks - below * error, 0.0), min(ks + above * error, 1.0)
+
+
+def _resampled(b: Bins, estimate: float, level: float) -> tuple[float, float]:
+    """Resample groups of neighbouring bins, and correct for what grouping does to the average precision."""
+    ranker = RANKERS["average_precision"]
     progress = (np.nan_to_num(np.floor(_GROUPS * (rate(c) - shares(c)))) for c in (b.negatives, b.positives))
     starts = np.flatnonzero(np.diff(sum(progress), prepend=-np.inf))
     counts = np.add.reduceat([b.negatives, b.positives], starts, 1)

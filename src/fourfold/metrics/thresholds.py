@@ -27,14 +27,15 @@ def counts_at(b: Bins, thresholds: Array, float32: bool) -> Counts:
     counts = np.array([b.negatives, b.positives])
     first = np.searchsorted(-b.low, -thresholds, "right")
     passed = np.pad(counts, ((0, 0), (1, 0))).cumsum(1).take(first, 1)
-    failed = np.pad(counts, ((0, 0), (0, 1)))[:, ::-1].cumsum(1).take(len(b.low) - first, 1)
+    onward = np.pad(counts, ((0, 0), (0, 1)))[:, ::-1].cumsum(1)[:, ::-1]
+    failed = onward[:, first]
     if float32 and len(b.low):
         rounded, twin = _rounded(b, thresholds)
         low, high = b.low[twin], b.high[twin]
-        moved = counts[:, twin] * (
-            (low == rounded) & (low < thresholds) & ((high == low) | (high >= thresholds))
-        )
-        passed, failed = passed + moved, failed - moved
+        moves = (low == rounded) & (low < thresholds) & ((high == low) | (high >= thresholds))
+        passed += counts[:, twin] * moves
+        # Subtracting the bin itself would lose light rows below a heavy one.
+        failed = np.where(moves, failed - onward[:, twin] + onward[:, twin + 1], failed)
     return Counts(passed[1], passed[0], failed[1], failed[0])
 
 
@@ -54,7 +55,7 @@ def sure_edges(b: Bins, float32: bool) -> Array:
 def best(b: Bins, float32: bool, name: str, at_least: Any, fp_cost: Any, fn_cost: Any) -> float:
     """The best of the bins' edges and infinity. Of equals, it has the fewest errors, then is highest."""
     thresholds = b.low[sure_edges(b, float32)]
-    if not len(thresholds) or thresholds[0] < np.inf:
+    if not len(b.low) or b.high[0] < np.inf:  # An infinite score passes every threshold.
         thresholds = np.append(np.inf, thresholds)
     counts = counts_at(b, thresholds, float32)
     if name == "cost":
@@ -71,8 +72,8 @@ def best(b: Bins, float32: bool, name: str, at_least: Any, fp_cost: Any, fn_cost
     if not allowed.any():
         raise InputError(f"{name} is undefined at every threshold. Count rows of both classes first")
     for other, floor in (at_least or {}).items():
-        if not isinstance(floor, Real) or floor != floor:
-            raise InputError(f"at_least[{other!r}] must be a number; got {floor!r}")
+        if not _is_finite(floor):
+            raise InputError(f"at_least[{other!r}] must be a finite number; got {floor!r}")
         values = _values(other, counts)
         highest = np.fmax.reduce(values[allowed])
         allowed &= values >= float(floor)
@@ -82,12 +83,17 @@ def best(b: Bins, float32: bool, name: str, at_least: Any, fp_cost: Any, fn_cost
                 "Lower at_least"
             )
         met += f" and {other} of at least {floor}"
-    winners = np.flatnonzero(allowed & (merit == merit[allowed].max()))
-    return float(thresholds[winners[(counts.fp + counts.fn)[winners].argmin()]])
+    for criterion in (merit, -(counts.fp + counts.fn)):  # Rounding must not choose among equals.
+        allowed &= np.isclose(criterion, criterion[allowed].max(), 1e-12, 0)
+    return float(thresholds[allowed.argmax()])
+
+
+def _is_finite(value: Any) -> bool:
+    return issubclass(type(value), Real) and abs(value) < 1e100
 
 
 def _cost(value: Any, argument: str) -> float:
-    if value is not None and not (isinstance(value, Real) and 0 <= float(value) <= 1e100):
+    if value is not None and not (_is_finite(value) and value >= 0):
         raise InputError(f"{argument} must be a finite number, 0 or more; got {value!r}")
     return 1.0 if value is None else float(value)
 
