@@ -1,5 +1,6 @@
 """The entry point of `fourfold` and of `python -m fourfold`."""
 
+import gc
 import io
 import sys
 
@@ -15,7 +16,11 @@ def main() -> None:
         sys.exit(2)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be outside the terminal's encoding.
-    app(prog_name="fourfold")
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+    try:
+        app(prog_name="fourfold")
+    finally:
+        gc.freeze()  # Spares the last collections, as Python shuts down.
 
 
 if __name__ == "__main__":

@@ -52,6 +52,12 @@ def test_scores():
     )
 
 
+def test_fewer_bins_still_bound_the_exact_answer():
+    assert run("eval", "a.csv", *SCORES, "--max-bins", 16, "--save", "state").exit_code == 0
+    low, high = ff.load("state").bounds("roc_auc")
+    assert low < metrics.roc_auc_score(DATA.binary, DATA.score) < high
+
+
 def test_scores_of_another_kind_and_a_named_positive():
     options = "--true", "label", "--score", "weight", "--positive", "dog"
     assert "--kind" in refusal("eval", "a.csv", *options)
@@ -139,6 +145,9 @@ def test_requirements(rule, status):
         (["a.csv", *LABELS, "--require", "recall"], "needs the quotes"),
         (["a.csv", *LABELS, "--require", "recall>=0.9"], "recall"),
         (["a.csv", *LABELS, "--html", "a.csv"], "already in use"),
+        ([".", *LABELS, "--html", "a.csv"], "already in use"),
+        (["*.csv", *LABELS, "--html", "a.csv"], "already in use"),
+        (["a.csv", *LABELS, "--max-bins", "9"], "--max-bins describes scores"),
         (["a.csv", *LABELS, "--html", "absent/page.html"], "its folder does not exist"),
     ],
 )

@@ -1,5 +1,6 @@
 import csv
 import io
+import tarfile
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -42,6 +43,8 @@ SAVED = {
     "rows of separators": CLEAN.replace("\n", "\n,,\n", 30) + '"","",""\n',
     "spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
     "spaces around quotes": QUOTED.replace(",", " , "),
+    "a rule under the header": CLEAN.replace("\n", "\n-----,----,------\n", 1),
+    "DOS end of file": CLEAN + "\x1a",
     "header case": CLEAN.replace("label,pred", "LABEL ,Pred"),
     "column order": DATA[["weight", "pred", "label"]].to_csv(index=False),
     "empty last columns": CLEAN.replace("\n", ",,\n"),
@@ -75,6 +78,7 @@ def test_however_it_was_saved_a_file_gives_the_clean_result(write, content):
         ("Results\ntruth;guess\na;a\n", "line 2: there is no column 'label'; .* are 'truth', 'guess'"),
         ("", "the file is empty"),
         (b"PK\3\4\0\0", "workbook"),
+        (tarfile.TarInfo("a.csv").tobuf() + CLEAN.encode(), "unpack"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\n", "not a CSV"),
         (CLEAN.encode("utf-16")[:-1], "cut short"),
     ],
@@ -113,6 +117,14 @@ def test_numbers_in_any_unambiguous_spelling(write, separator, cells, total):
 def test_a_doubtful_number_is_refused(write, rows, message):
     with pytest.raises(ff.InputError, match=message):
         evaluate(write(f"label;pred;weight\n{rows}"), sample_weight="weight")
+
+
+def test_another_column_may_show_the_decimal_mark(write):
+    path = write("label;pred;weight;score\na;a;1.234;0.5\n")
+    assert evaluate(path, sample_weight="weight").matrix().sum() == 1.234
+    for rows in "label;pred;weight;score\na;a;1,234;0.5", "label|pred|weight|score\na|a|1.234|0,5":
+        with pytest.raises(ff.InputError, match="could be a fraction or thousands"):
+            evaluate(write(rows), sample_weight="weight")
 
 
 def test_total_may_be_a_label(write):

@@ -52,6 +52,30 @@ def test_a_column_for_each_label(tmp_path, name):
     )
 
 
+@pytest.mark.parametrize(
+    ("template", "y_true", "y_pred"),
+    [
+        (ff.Scores(["cat", "cow"]), "label", ["cow", "cat"]),
+        (ff.Confusion(["cat", "cow"]), "label", ["P(Cow)", "P(Cat)"]),
+        (ff.Scores(), "label", ["score_1", "score_0"]),
+        (ff.MultiLabel(["a", "b"]), ["is_b", "is_a"], ["a", "b"]),
+    ],
+)
+def test_columns_that_name_the_classes_in_another_order_are_refused(template, y_true, y_pred):
+    with pytest.raises(ff.InputError, match="in the order of the classes"):
+        ff.evaluate(DATA, template, y_true=y_true, y_pred=y_pred)
+
+
+def test_what_only_pandas_has():
+    month, size = pd.period_range("2025-01", periods=2, freq="M"), pd.cut([1, 5], [0, 2, 9])
+    table = pd.DataFrame({"label": pd.arrays.SparseArray([1, 0]), "pred": 1, "month": month, "size": size})
+    result = evaluate(table.set_index("month"), ff.Sliced(ff.Confusion()), by=["month", "size"])
+    accuracies = {key: part.accuracy() for key, part in result.items()}
+    assert accuracies == {("2025-01", "(0, 2]"): 1, ("2025-02", "(2, 9]"): 0}
+    with pytest.raises(ff.InputError, match="'label' holds sets of integers"):
+        evaluate(pd.DataFrame({"label": [{0, 1}], "pred": [{0, 1}]}), ff.MultiLabel(2))
+
+
 def test_lists_of_strings_are_label_sets():
     table = pa.table({"label": [["a", "b"], []], "pred": [["b", "a"], ["a"]]})
     assert evaluate(table, ff.MultiLabel(["a", "b"])).hamming_loss() == 1 / 4

@@ -25,6 +25,23 @@ def test_a_key_may_be_absent_until_late(write):
     assert {key: part.count for key, part in result.items()} == {None: 60, "DE": 1}
 
 
+def test_a_key_may_change_its_case(write):
+    other = '{"Label": 0, "PRED": 1}\n'
+    for text in ROWS + other + ROWS, '{"label": 1, "pred": null}\n' + other + ROWS + ROWS:
+        result = evaluate(write(text, "a.jsonl"), ff.Confusion(missing="skip"))
+        assert result.matrix().tolist() == [[0, 1], [0, 60]]
+
+
+def test_keys_that_stand_side_by_side_are_not_one(write):
+    path = write('{"label": 1, "pred": 1, "Pred": 0}\n{"label": 1, "Pred": 0}\n', "a.jsonl")
+    assert evaluate(path, ff.Confusion(missing="skip")).skipped == 1
+
+
+def test_label_sets_may_all_be_empty_for_a_while(write):
+    path = write('{"label": ["a"], "pred": []}\n' * 30 + '{"label": [], "pred": []}\n' * 30, "a.jsonl")
+    assert evaluate(path, ff.MultiLabel(["a", "b"])).hamming_loss() == 1 / 4
+
+
 def test_a_list_holds_a_score_for_each_class(write):
     text = (
         '{"label": 2, "pred": [0, 0, 1]}\n' * 20

@@ -111,9 +111,18 @@ def test_only_an_empty_cell_is_missing(write):
         ("0,0\n1,1", ff.Confusion(positive=2), "line 2 on, are 0, 1"),
         ("yes,1\nno,0", ff.Confusion(), "line 2: .*no label in common"),
         (ONES + "1,0.7", ff.Confusion(), "line 102: .*0.7 is a fraction.*threshold="),
+        ("a,a\na,a\u200b", ff.Confusion(), "line 3: .*differs only in case or form"),
+        ("a,a\na,\x1b[31ma\x1b[0m", ff.Confusion(), "line 3: .*differs only in case or form"),
+        ("TRUE,1\nx,x", ff.Confusion(), "line 2: label '1' would not count as 'TRUE', because 'x'.*line 3"),
+        (ONES + "2,2.0\nx,x", ff.Confusion(), "line 102: label '2.0' would not count as '2'"),
+        (
+            "x,0\n1.0,1",
+            ff.Confusion(threshold=0.5, positive="1"),
+            "line 3: label '1.0' would not count as '1'",
+        ),
         (ONES + "1,2", ff.Confusion(2), "line 102: column 'pred' has 2, which is not among"),
     ],
-    ids=range(13),
+    ids=range(18),
 )
 def test_ambiguity_is_named_with_its_file_and_line(write, rows, template, message):
     with pytest.raises(ff.InputError, match=rf"a\.csv, {message}"):
@@ -129,3 +138,9 @@ def test_ambiguity_is_seen_across_workers(write):
 def test_unused_categories_are_not_labels():
     column = pd.Categorical(["1", "0"], categories=["0", "x", "X", "1"])
     assert cells(evaluate(pd.DataFrame({"label": column, "pred": column}))) == {(0, 0): 1, (1, 1): 1}
+
+
+def test_typed_fractions_are_spelled_as_in_text():
+    table = pd.DataFrame({"label": [1.5, 2.5], "pred": [1.5, 1.5], "dose": [0.1, 0.1]}, dtype="float32")
+    result = evaluate(table, ff.Sliced(ff.Confusion(["1.5", "2.5"])), by="dose")
+    assert cells(result["0.1"]) == {("1.5", "1.5"): 1, ("2.5", "1.5"): 1}

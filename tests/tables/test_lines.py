@@ -33,3 +33,17 @@ def test_an_endless_line_is_refused_at_the_limit(monkeypatch, start, filler, mes
     with pytest.raises(ff.InputError, match=message):
         evaluate("-")
     assert stream.tell() < 1.2 * LIMIT
+
+
+@pytest.mark.parametrize(
+    ("start", "filler", "message"),
+    [
+        ("label,pred", ",", "line 1: more than the limit of 100,000 columns"),
+        ("label,pred\n", ",", "line 2: ragged row.*more than 100,000"),
+        ("label,pred\n", '"",', "line 2: ragged row.*more than 100,000"),
+        ("label,pred\n1,", "1", "line 2, column 'pred': '1+' is not a number"),
+    ],
+)
+def test_a_huge_row_is_refused_without_being_taken_apart(write, start, filler, message):
+    with pytest.raises(ff.InputError, match=message):
+        evaluate(write(f"{start}{filler * 1_000_000}x\n"), ff.Confusion(threshold=0.5))

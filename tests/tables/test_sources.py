@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import io
 import os
@@ -88,8 +89,21 @@ def folder(tmp_path):
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_folder_a_glob_or_a_list(folder, monkeypatch, workers):
     monkeypatch.chdir(folder)
-    for source in folder, "[01]/a.*", ["0", folder / "1"], ["0/**", "1/*"], folder.glob("?/a.*"):
+    for source in folder, "[01]/a.*", ["0", folder / "1"], ["0/**", "1/*"], "**/a.*", folder.glob("?/a.*"):
         assert evaluate(source, workers=workers).matrix().tolist() == matrix(DATA)
+    assert evaluate("_temp*/*.csv").count == len(DATA)
+
+
+def test_no_rotated_or_compressed_shard_is_passed_over(write, tmp_path):
+    for name in "a.csv", "a.csv.1", "a.csv-20250131", "a.csv.2025-01-31_12":
+        write("label,pred\n1,1\n", name)
+    for codec, ending in ("zstd", "zst"), ("lz4", "lz4"):
+        write(pa.compress(b"label,pred\n1,1\n", codec, asbytes=True), f"a.csv.{ending}")
+    write(bz2.compress(b"label,pred\n1,1\n"), "a.csv.bz2")
+    assert evaluate(tmp_path).count == 7
+    write(pa.compress(b"label,pred\n1,1\n", "snappy", asbytes=True), "a.csv.snappy")
+    with pytest.raises(ff.InputError, match="snappy"):
+        evaluate(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["part-0.parquet", "part-0.csv", "part-0.jsonl", "000000_0"])
@@ -132,6 +146,8 @@ def test_a_source_that_holds_nothing_to_read_is_an_error(tmp_path):
         (tmp_path, "the folder holds no"),
         ([], "names no file"),
         (7, "not int"),
+        ({"label": [1], "pred": [1]}, "not dict"),
+        (io.StringIO("label,pred"), "not StringIO"),
         (pl.LazyFrame({"label": [1]}), "not LazyFrame"),
         (pd.DataFrame({"label": [1, "a"], "pred": [1, 1]}), "'label' mixes types"),
         (pd.DataFrame({"label": [[1]], "pred": [1]}), "column 'label': cannot use values of type list"),

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -69,6 +70,9 @@ def evaluate(
     positive: PositiveOption = None,
     threshold: ThresholdOption = None,
     kind: KindOption = None,
+    max_bins: Annotated[
+        int | None, option("--max-bins", "N", "Bins of scores in a slice. Fewer take less memory.", min=2)
+    ] = None,
     by: Annotated[
         list[str] | None, option("--by", "COL", "A column to slice by. Several are crossed.")
     ] = None,
@@ -90,14 +94,13 @@ def evaluate(
     if (pred is None) == (not score):
         raise InputError("give either --pred COL, for predicted labels, or --score COL, for scores")
     requirements = [_Requirement.read(text) for text in require or ()]
-    check_target(save, [*files, html])
-    check_target(html, files)
     build = partial(
         build_template,
         scores=bool(score),
         positive=positive,
         threshold=threshold,
         kind=kind,
+        max_bins=max_bins,
         skip_missing=skip_missing,
     )
     templates = [Sliced(leaf) if by else leaf for leaf in _templates(build, labels, positive, score or [])]
@@ -107,6 +110,9 @@ def evaluate(
     with _LightImports() if scheduler is None else nullcontext():
         with needs_extra("cli"):
             from fourfold.tables.job import Job
+            from fourfold.tables.sources import file_names
+        check_target(save, chain([html], file_names(files)))
+        check_target(html, file_names(files))
         keys = by[0] if by and len(by) == 1 else by or None
         job = Job.create(*templates, y_true=true, y_pred=score or pred, by=keys, sample_weight=weight)
         state = _count_here(files, job, workers) if scheduler is None else _count_there(files, job, scheduler)

@@ -59,6 +59,7 @@ def build_template(
     positive: str | None = None,
     threshold: float | None = None,
     kind: Kind | None = None,
+    max_bins: int | None = None,
     skip_missing: bool = False,
     text: bool = False,
 ) -> Any:
@@ -79,9 +80,10 @@ def build_template(
     }
     if scores:
         thresholds = None if threshold is None else (threshold,)
-        return Scores(kind=(kind or Kind.probability).value, thresholds=thresholds, **settings)
-    if kind is not None:
-        raise InputError("--kind describes scores, so it needs --score")
+        settings["kind"] = (kind or Kind.probability).value
+        return Scores(thresholds=thresholds, max_bins=max_bins, **settings)
+    if kind is not None or max_bins is not None:
+        raise InputError(f"{'--kind' if kind else '--max-bins'} describes scores, so it needs --score")
     return Confusion(threshold=threshold, **settings)
 
 

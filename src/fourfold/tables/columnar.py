@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fourfold._errors import InputError
 from fourfold.tables.batches import Batch, Wanted, find_columns
+from fourfold.tables.values import contiguous, is_list
 
 _BATCH_ROWS = 2**16
 _BATCH_CELLS = 2**20
@@ -36,6 +37,9 @@ def to_arrow(frame: Any, name: str, wanted: Wanted) -> Any:
     """The wanted columns of a pandas, Polars or Arrow table."""
     is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
     header = list(map(str, frame.schema.names if is_arrow else frame.columns))
+    levels = getattr(getattr(frame, "index", None), "names", ())  # pandas' index counts as columns.
+    levels = [level for level in levels if level in wanted and level not in header]
+    header += levels
     columns = {}
     for column, position in find_columns(wanted, header, name).items():
         if is_arrow:
@@ -43,11 +47,24 @@ def to_arrow(frame: Any, name: str, wanted: Wanted) -> Any:
         elif hasattr(frame, "to_series"):
             columns[column] = frame.to_series(position).to_arrow()
         else:
-            try:
-                columns[column] = pa.array(frame.iloc[:, position], from_pandas=True)
-            except (pa.ArrowException, OverflowError) as error:
-                raise InputError(f"{name}: column {column!r} mixes types; give it one ({error})") from None
+            series = frame.index.get_level_values(column) if column in levels else frame.iloc[:, position]
+            columns[column] = _from_pandas(series, f"{name}: column {column!r}")
     return pa.table(columns)
+
+
+def _from_pandas(series: Any, place: str) -> Any:
+    if str(getattr(series.dtype, "categories", series).dtype).startswith(("period", "interval")):
+        series = series.astype("string")  # Arrow would hold their inner numbers, which make poor keys.
+    elif hasattr(series.array, "to_dense"):
+        series = series.array.to_dense()
+    try:
+        column = pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        raise InputError(f"{place} mixes types; give it one ({error})") from None
+    numbers = is_list(column) and pa.types.is_integer(column.type.value_type)
+    if numbers and any(isinstance(row, set) for row in series):  # As a list, {0, 1} is a row of indicators.
+        raise InputError(f"{place} holds sets of integers; pass them to update, or use strings")
+    return column
 
 
 def read_parquet(source: Any, name: str, wanted: Wanted, part: tuple[int, int]) -> Iterator[Batch]:
@@ -119,15 +136,9 @@ def _batches(tables: Iterable[Any], name: str, names: dict[str, str], first_row:
         size = _batch_rows([table[stored].type for stored in names.values()])
         for start in range(0, len(table), size):
             rows = table.slice(start, size)
-            columns = {column: _contiguous(rows[stored]) for column, stored in names.items()}
+            columns = {column: contiguous(rows[stored]) for column, stored in names.items()}
             yield Batch(columns, len(rows), partial(_locate, name, first_row + start))
         first_row += len(table)
-
-
-def _contiguous(column: Any) -> Any:
-    if not isinstance(column, pa.ChunkedArray):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _locate(name: str, first_row: int, row: int) -> str:

@@ -21,7 +21,7 @@ from fourfold.tables.batches import Batch, Shard, listing
 from fourfold.tables.job import Job, Names, as_list
 from fourfold.tables.joining import joined
 from fourfold.tables.labels import LabelReader, NotInteger, read_keys
-from fourfold.tables.values import BadCell, is_list, numbers, times
+from fourfold.tables.values import BadCell, holds_sets, is_list, numbers, times
 
 Progress = Callable[[int, int], None]
 """Is told of further rows and further finished shards."""
@@ -102,7 +102,7 @@ class Subtotal:
         if others:
             return np.stack([_numbers(batch, name) for name in names], axis=1)
         with _reading(batch, name) as column:
-            if job.multilabel and is_list(column) and "string" in str(column.type.value_type):
+            if job.multilabel and holds_sets(column):
                 return [None if row is None else set(row) for row in column.to_pylist()]
             if numeric or (is_list(column) and role == "y_pred"):
                 return numbers(column, batch.decimal)

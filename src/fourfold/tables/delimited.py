@@ -17,18 +17,21 @@ import pyarrow.csv
 
 from fourfold._errors import InputError
 from fourfold.tables.batches import Batch, Wanted, find_columns
-from fourfold.tables.dialect import PADDING, Dialect, find_decimal, find_header
+from fourfold.tables.dialect import MOST_COLUMNS, PADDING, Dialect, find_decimal, find_header
 from fourfold.tables.lines import LINE_LIMIT, LINE_LIMIT_IN_WORDS, Blocks, decode, parse_blocks
+from fourfold.tables.values import contiguous
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_RULE = re.compile(rb"(?=[^\n]*---)[-:+|,; \t]+(?=\n)")  # SQL tools and Markdown underline the header.
 
 
 def read_delimited(blocks: Blocks, name: str, wanted: Wanted) -> Iterator[Batch]:
-    _, head = next(blocks, (1, b""))
+    head = b"".join(block for _, block in islice(blocks, 2))  # A last line with no end is a block of its own.
     dialect, line, start, end = find_header(head, name, wanted)
     header = dialect.cells(head[start:end])
     positions = find_columns(wanted, header, f"{name}, line {line}")
-    first = head.count(b"\n", 0, end) + 1, head[end:]
+    rule = _RULE.match(head, end)
+    first = head.count(b"\n", 0, end) + 1, head[rule.end() if rule else end :]
     decimal = find_decimal(dialect, first[1], [positions[column] for column in wanted if wanted[column]])
     parser = _Parser(dialect, len(header), positions, wanted, decimal)
 
@@ -68,7 +71,7 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             return None
-        columns = {name: _trimmed(table[str(at)].combine_chunks()) for name, at in self.positions.items()}
+        columns = {name: _trimmed(contiguous(table[str(at)])) for name, at in self.positions.items()}
         if all(map(_has_empty_cell, columns.values())) and self.dialect.blank.search(block):
             return None  # A row of bare separators is blank, not a row of missing values.
         return columns
@@ -77,9 +80,11 @@ class _Parser:
         columns: dict[str, list[str]] = {column: [] for column in self.positions}
         for line, cells in self.dialect.rows(block, first_line):
             if len(cells) != len(self.names):
+                found = len(cells) if len(cells) <= MOST_COLUMNS else f"more than {MOST_COLUMNS:,}"
+                quotes = f"; a cell that holds {self.dialect.separator!r} needs quotes"
                 raise InputError(
                     f"{name}, line {line}: ragged row: the header has {len(self.names)} columns and this row "
-                    f"has {len(cells)}; a cell that holds {self.dialect.separator!r} needs quotes"
+                    f"has {found}{quotes if len(cells) > len(self.names) else ''}"
                 )
             for column, position in self.positions.items():
                 columns[column].append(cells[position])

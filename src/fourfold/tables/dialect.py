@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +15,8 @@ from fourfold.tables.spelling import decimal_mark
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
-PADDING = " \t\0\xa0\ufeff"
+MOST_COLUMNS = 100_000
+PADDING = " \t\0\x1a\xa0\ufeff"  # DOS's `copy` ends a file with 1A.
 
 
 class Dialect:
@@ -31,10 +32,13 @@ class Dialect:
             rf' *+"[^"\n]*+(?:""[^"\n]*+)*" *+[^ "{sep}\n][^{sep}\n]*+|'
             rf' *+(?:[^ "{sep}\n][^{sep}\n]*+)?'
         )
-        row = rf"(?:{cell})(?:{sep}(?:{cell}))*\n"
+        # A row with too many cells is only wanted for its refusal, so it is not followed to its end.
+        ended = f"(?:(?:{cell}){sep})"
+        row = rf"{ended}{{0,{MOST_COLUMNS}}}(?:{cell})\n|{ended}{{{MOST_COLUMNS}}}.*\n"
         self.row = re.compile(rf'[^"\n]*+\n|{row}'.encode())
         self._cell = re.compile(rf"({cell})[{sep}\n]".encode())
-        self._whole_rows = f"^(?:{row})*$".replace("*+", "*")  # For RE2, which never backtracks.
+        rows = rf"^(?:(?:{cell})[{sep}\n])*$"
+        self._whole_rows = rows.replace("*+", "*")  # For RE2, which never backtracks.
         self.blank = re.compile(rf'(?m)^[ \t\0"{sep}]+$'.encode())
 
     def whole_rows(self, block: bytes) -> int:
@@ -46,14 +50,17 @@ class Dialect:
     def rows(self, block: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
         """The line and the cells of each row that is not blank."""
         for row in self._split(block):
-            if any(cells := self.cells(row)):
+            if any(cells := self.cells(row)) or len(cells) > MOST_COLUMNS:
                 yield line, cells
             line += row.count(b"\n")
 
     def cells(self, row: bytes) -> list[str]:
-        if b'"' not in row:
-            return [decode(cell).strip(PADDING) for cell in row[:-1].split(self.separator.encode())]
-        return [decode(_unquote(cell)).strip(PADDING) for cell in self._cell.findall(row)]
+        """The cells of a row. Past the limit on columns, one more stands for the rest."""
+        if b'"' in row:
+            cells = [_unquote(match[1]) for match in islice(self._cell.finditer(row), MOST_COLUMNS + 1)]
+        else:
+            cells = row[:-1].split(self.separator.encode(), MOST_COLUMNS)
+        return [decode(cell).strip(PADDING) for cell in cells]
 
     def _split(self, block: bytes) -> Iterator[bytes]:
         end = 0
@@ -73,7 +80,10 @@ def find_header(head: bytes, name: str, wanted: Wanted) -> tuple[Dialect, int, i
             match = dialect.row.match(head, text.start())
             if not match and names <= set(map(fold, dialect.cells(text[0].replace(b'"', b"")))):
                 raise InputError(f"{name}, line {line}: unclosed quote in the header")
-            if match and any(cells := dialect.cells(match[0])):
+            cells = dialect.cells(match[0]) if match else []
+            if len(cells) > MOST_COLUMNS:
+                raise InputError(f"{name}, line {line}: more than the limit of {MOST_COLUMNS:,} columns")
+            if match and any(cells):
                 matches = len(names.intersection(map(fold, cells)))
                 candidates.append((matches, len(cells), (dialect, line, match.start(), match.end())))
         if any(matches == len(names) for matches, _, _ in candidates):
@@ -86,12 +96,15 @@ def find_header(head: bytes, name: str, wanted: Wanted) -> tuple[Dialect, int, i
 
 
 def find_decimal(dialect: Dialect, head: bytes, positions: list[int]) -> str:
-    """The decimal mark of the first rows. Where they show none, semicolons suggest a comma."""
-    rows = islice(dialect.rows(head, 1), 1000 // len(positions) + 1 if positions else 0)
-    marks = Counter(decimal_mark(cells[at]) for _, cells in rows for at in positions if at < len(cells))
-    if marks[","] == marks["."]:
-        return "," if dialect.separator == ";" else "."
-    return max(".,", key=marks.__getitem__)
+    """The decimal mark of the first rows: in the columns at `positions`, or else in any."""
+    rows = [
+        cells for _, cells in islice(dialect.rows(head, 1), 1000 // len(positions) + 1 if positions else 0)
+    ]
+    for sample in (cells[at] for cells in rows for at in positions if at < len(cells)), chain(*rows):
+        marks = Counter(map(decimal_mark, islice(sample, 2000)))
+        if marks[","] != marks["."]:
+            return max(".,", key=marks.__getitem__)
+    return "," if dialect.separator == ";" else "."
 
 
 def _unquote(cell: bytes) -> bytes:

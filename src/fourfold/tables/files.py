@@ -22,12 +22,17 @@ from fourfold.tables.delimited import read_delimited
 from fourfold.tables.json_lines import read_json_lines
 from fourfold.tables.lines import Blocks, read_blocks
 
-_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh[1-9]1AY": "bz2",
+    rb"\x28\xb5\x2f\xfd": "zstd",
+    rb"\x04\x22\x4d\x18": "lz4",
+}
 _FORMATS = {
     rb"PAR1": "parquet",
     rb"ARROW1": "arrow",
     rb"\xff\xff\xff\xff": "arrow stream",
-    rb"PK\x03\x04": "zip",
+    rb"PK\x03\x04|\xfd7zXZ|7z\xbc\xaf|(?s:.{257})ustar(?:\00000|  \0)": "archive",
 }
 
 
@@ -101,8 +106,8 @@ class File:
         with ExitStack() as stack:
             stream = stack.enter_context(self._open())
             kind = _recognise(stream, _FORMATS)
-            if kind == "zip":
-                raise InputError(f"{self.name}: a workbook or zip archive cannot be read; save it as CSV")
+            if kind == "archive":
+                raise InputError(f"{self.name}: save a workbook as CSV, and unpack a zip, tar, xz or 7z file")
             if kind is None:
                 yield from self._read_text(wanted)
                 return
@@ -121,13 +126,13 @@ class File:
                 yield from read_blocks(stream, self.name, _block_size(wanted))
 
         start = next((block for _, block in blocks() if not block.isspace()), b"")
-        if re.match(rb'\s*(?:\[\s*)?\{\s*["}]', start):
-            yield from read_json_lines(blocks, self.name, wanted)
-        elif re.search(r"\.(json|jsonl|ndjson)(\.\w+)?$", self.name, re.IGNORECASE):
-            if start:  # Without a header, an empty file is a shard of no rows.
-                yield from read_json_lines(blocks, self.name, wanted)
-        else:
+        named_json = re.search(
+            r"\.(json|jsonl|ndjson)([-._][-.\d]+)?(\.(gz|bz2|zst|lz4))?$", self.name, re.IGNORECASE
+        )
+        if not named_json and not re.match(rb'\s*(?:\[\s*)?\{\s*["}]', start):
             yield from read_delimited(blocks(), self.name, wanted)
+        elif start:  # JSON Lines has no header, so an empty file is a shard of no rows.
+            yield from read_json_lines(blocks, self.name, wanted)
 
     @contextmanager
     def _open(self) -> Iterator[io.BufferedReader]:
@@ -150,5 +155,5 @@ def _block_size(wanted: Wanted) -> int:
 
 
 def _recognise(stream: io.BufferedReader, kinds: dict[bytes, str]) -> str | None:
-    start = stream.peek(8)
+    start = stream.peek(512)
     return next((kind for magic, kind in kinds.items() if re.match(magic, start)), None)

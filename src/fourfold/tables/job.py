@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any
 
 from fourfold._errors import InputError
 from fourfold.accumulators.base import Accumulator
-from fourfold.tables.batches import Wanted
+from fourfold.tables.batches import Wanted, fold, listing
 from fourfold.tables.labels import declared_values
 
 Names = str | Sequence[str]
@@ -48,6 +49,8 @@ class Job:
         job = cls(template.empty(), text_template=text_template, text_labels=text, **columns)
         if len(as_list(job.y_true)) > 1 and not job.multilabel:
             raise InputError("y_true names several columns, which needs a multilabel template")
+        for names in job.y_true, job.y_pred:
+            _check_order(as_list(names), job.settings.get("labels"))
         return job
 
     @cached_property
@@ -90,6 +93,24 @@ class Job:
 
 def as_list(names: Names | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _check_order(names: list[str], labels: Any) -> None:
+    """Columns stand for classes by position, so refuse those that name them in another order."""
+
+    def stems(words: Sequence[object]) -> list[str]:
+        folded = [fold(str(word)) for word in words]
+        for _ in "start", "end":  # Drop what all share, as p_cat and p_dog do.
+            shared = len(commonprefix(folded))  # noqa: RUF071
+            folded = [word[shared:][::-1] for word in folded]
+        return folded
+
+    classes = range(len(names)) if labels is None or isinstance(labels, int) else labels
+    if stems(names) != stems(classes) and sorted(stems(names)) == sorted(stems(classes)):
+        raise InputError(
+            f"the columns {listing(names, 10)} stand for the classes {listing(classes, 10)}, in that order. "
+            "Name the columns in the order of the classes"
+        )
 
 
 def _check_wrappers(template: Any, columns: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ import pyarrow.json
 from fourfold._errors import InputError
 from fourfold.tables.batches import Batch, Wanted, find_columns, fold
 from fourfold.tables.lines import Blocks, count_lines, decode, parse_blocks
-from fourfold.tables.values import spell
+from fourfold.tables.values import contiguous, spell
 
 _TYPES = {
     bool: pa.bool_(),
@@ -29,17 +29,21 @@ _TYPES = {
 
 
 def read_json_lines(blocks: Callable[[], Blocks], name: str, wanted: Wanted) -> Iterator[Batch]:
-    keys, types = _find_keys(blocks(), name, wanted)
+    first = _first_values(blocks(), name, wanted)
+    header = list(first)
+    keys = {column: header[at] for column, at in find_columns(wanted, header, name).items()}
+    types = {key: _TYPES.get(type(first[key]), pa.string()) for key in keys.values()}
+    types |= {key: pa.float64() for column, key in keys.items() if wanted[column] and type(first[key]) is int}
 
     def parse(line: int, block: bytes) -> Batch:
-        columns = _quickly(block, keys, types) or _carefully(name, line, block, keys)
+        columns = _quickly(block, keys, types) or _carefully(name, line, block, keys, header)
         return Batch(columns, len(next(iter(columns.values()))), partial(_locate, name, line, block))
 
     return parse_blocks(parse, blocks())
 
 
-def _find_keys(blocks: Blocks, name: str, wanted: Wanted) -> tuple[dict[str, str], dict[str, Any]]:
-    """The key of each wanted column and the type of its first value."""
+def _first_values(blocks: Blocks, name: str, wanted: Wanted) -> dict[str, Any]:
+    """The first value under each key, as far as it takes to find the wanted ones."""
     first: dict[str, Any] = {}
     absent = {fold(column) for column in wanted}
     for line, block in blocks:
@@ -47,17 +51,18 @@ def _find_keys(blocks: Blocks, name: str, wanted: Wanted) -> tuple[dict[str, str
         if first and not any(json.dumps(key).encode() in block.lower() for key in absent):
             continue
         for _, record in _records(name, line, block):
-            first |= {key: value for key, value in record.items() if first.get(key) is None}
+            earlier = set(map(fold, first))  # A key that comes back in another case is the same column.
+            first |= {
+                key: value
+                for key, value in record.items()
+                if (first[key] is None if key in first else fold(key) not in earlier)
+            }
             if not absent - {fold(key) for key, value in record.items() if value is not None}:
                 break
         absent -= set(map(fold, first))
         if not absent:
             break
-    header = list(first)
-    keys = {column: header[at] for column, at in find_columns(wanted, header, name).items()}
-    types = {key: _TYPES.get(type(first[key]), pa.string()) for key in keys.values()}
-    types |= {key: pa.float64() for column, key in keys.items() if wanted[column] and type(first[key]) is int}
-    return keys, types
+    return first
 
 
 def _quickly(block: bytes, keys: dict[str, str], types: dict[str, Any]) -> dict[str, Any] | None:
@@ -72,11 +77,21 @@ def _quickly(block: bytes, keys: dict[str, str], types: dict[str, Any]) -> dict[
         return None
     if table.num_rows != count_lines(block):
         return None
-    return {column: table[key].combine_chunks() for column, key in keys.items()}
+    gaps = [json.dumps(key).encode() for key in types if table[key].null_count]
+    if any(block.lower().count(key.lower()) > block.count(key) for key in gaps):
+        return None  # Some lines have the key in another case.
+    return {column: contiguous(table[key]) for column, key in keys.items()}
 
 
-def _carefully(name: str, first_line: int, block: bytes, keys: dict[str, str]) -> dict[str, Any]:
-    rows = [[record.get(key) for key in keys.values()] for _, record in _records(name, first_line, block)]
+def _carefully(
+    name: str, first_line: int, block: bytes, keys: dict[str, str], header: list[str]
+) -> dict[str, Any]:
+    def find(record: dict[str, Any], key: str) -> Any:
+        if key in record:
+            return record[key]
+        return next((record[new] for new in record if new not in header and fold(new) == fold(key)), None)
+
+    rows = [[find(record, key) for key in keys.values()] for _, record in _records(name, first_line, block)]
     columns = {}
     for position, column in enumerate(keys):
         values = [row[position] for row in rows]

@@ -1,6 +1,7 @@
 """Labels and slice keys: integers or strings, decided once for a whole run, and checked for ambiguity."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unicodedata import normalize
 
@@ -15,6 +16,7 @@ from fourfold.tables.values import BadCell, distinct, first_row, is_number
 
 _MANY_LABELS = 10_000
 _MOST_LABELS = 1_000_000
+_UNSEEN = re.compile(r"[\0\xad\u200b\u200e\u200f\u2060\ufeff]|\x1b\[[\d;]*m")  # The last sets a colour.
 
 
 class NotInteger(BadCell):
@@ -48,7 +50,7 @@ class LabelReader:
         if self._plain and is_number(column) and not self.text:
             return column
         texts, codes = _distinct(column)
-        if pa.types.is_floating(column.type):
+        if pa.types.is_floating(column.type) and not (self.declared and self.text):
             for code, text in enumerate(texts):
                 if text and as_integer(text) is None:
                     raise BadCell(first_row(codes, code), _a_score(text))
@@ -88,15 +90,18 @@ class LabelReader:
             raise InputError(
                 f"{self._place(header[0])}: this row repeats the header. Give the files one by one, {remedy}"
             )
-        spellings: dict[str, str] = {}
-        for label in truth + predictions if self.text else ():
-            if (
-                other := spellings.setdefault(fold(label).removeprefix("+").rstrip(".\0") or label, label)
-            ) != label:
-                raise InputError(
-                    f"{self._place(label)}: label {label!r} differs only in case or form from {other!r} "
-                    f"({self._place(other)}). Spell them alike, {remedy}"
-                )
+        for label, other in _lookalikes(truth + predictions) if self.text else ():
+            raise InputError(
+                f"{self._place(label)}: label {label!r} differs only in case or form from {other!r} "
+                f"({self._place(other)}). Spell them alike, {remedy}"
+            )
+        for label, other in self._estranged(truth, predictions) if self.text else ():
+            word = next((word for word in truth + predictions if as_integer(word) is None), None)
+            why = f", because {word!r} ({self._place(word)}) makes every label a string" if word else ""
+            raise InputError(
+                f"{self._place(label)}: label {label!r} would not count as {other!r}{why}. "
+                f"Spell them alike, {remedy}"
+            )
         found = {*truth, *predictions}
         if not truth or any(found <= pair and self.positive in (None, *pair) for pair in ({0, 1}, {-1, 1})):
             return  # A shard of one binary class leaves nothing in doubt.
@@ -132,6 +137,16 @@ class LabelReader:
         matched = self.scored or not truth.keys().isdisjoint(predictions)
         self._plain = matched and (self.positive is None or self.positive in truth)
 
+    def _estranged(self, truth: list[str], predictions: list[str]) -> Iterator[tuple[str, str]]:
+        """Spellings of one integer, such as TRUE and 1, that ought to meet and as strings never do."""
+        integers = {label: value for label in truth + predictions if (value := as_integer(label)) is not None}
+        if self.positive is not None and (positive := as_integer(self.positive)) is not None:
+            same = (label for label, value in integers.items() if value == positive)
+            yield from ((label, self.positive) for label in same if label != self.positive)
+        met = {integers.get(label) for label in set(truth).intersection(predictions)} | {None}
+        unmet = {integers[label]: label for label in truth if integers.get(label) not in met}
+        yield from ((label, unmet[integers[label]]) for label in predictions if integers.get(label) in unmet)
+
     def _refuse_scores(self) -> None:
         truth, predictions = ([str(label) for label in seen] for seen in self.seen.values())
         fractions = list(filter(is_fraction, predictions))
@@ -149,6 +164,15 @@ def declared_values(settings: dict[str, Any]) -> list[Any]:
     labels = settings.get("labels")
     named = [] if labels is None else [0] if isinstance(labels, int) else list(labels)
     return named + [settings[key] for key in ("positive", "ignore") if settings.get(key) is not None]
+
+
+def _lookalikes(labels: list[str]) -> Iterator[tuple[str, str]]:
+    """Each label that a reader would take for an earlier one, with that one."""
+    first: dict[str, str] = {}
+    for label in labels:
+        form = fold(_UNSEEN.sub("", label)).removeprefix("+").rstrip(".")
+        if (other := first.setdefault(form or label, label)) != label:
+            yield label, other
 
 
 def _a_score(text: str) -> str:
@@ -177,8 +201,8 @@ def _integers(
 def _column(values: Sequence[Any], codes: NDArray[np.intp]) -> Any:
     """The values that the codes point at. Two spellings may have become one value."""
     if None not in values and isinstance(values[0], int):
-        return np.array(values, np.int64)[codes]
+        return np.array(values, np.int64).take(codes)
     positions = {value: at for at, value in enumerate(dict.fromkeys(v for v in values if v is not None))}
-    indices = np.array([positions.get(value, -1) for value in values], np.int32)[codes]
+    indices = np.array([positions.get(value, -1) for value in values], np.int32).take(codes)
     dictionary = pa.array(list(positions), None if positions else pa.int64())
     return pa.DictionaryArray.from_arrays(indices, dictionary, mask=indices < 0 if None in values else None)

@@ -7,9 +7,11 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from fnmatch import fnmatch
+from io import IOBase
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
@@ -19,10 +21,11 @@ from fourfold.tables.batches import Shard, Wanted, fold
 from fourfold.tables.columnar import Table, is_frame, to_arrow
 from fourfold.tables.files import File, Pipe
 
-# Beside the usual endings: rotated logs such as a.csv.2.gz, and Hive's and Hadoop's 000000_0 and part-00000.
+# Beside the usual endings: rotated logs such as a.csv.2.gz and a.csv-20250131, and Hadoop's part-00000.
+# A compression that cannot be read is listed too, so that such a shard is refused and not passed over.
 _DATA_FILE = re.compile(
-    r"(.*\.(csv|tsv|tab|json|jsonl|ndjson|parquet|parq|pq|arrow|arrows|feather|ipc)(\.\d+)?|[^.]*\d[^.]*)"
-    r"(\.(gz|gzip|bz2|zst|xz|zip))?",
+    r"(.*\.(csv|tsv|tab|json|jsonl|ndjson|parquet|parq|pq|arrow|arrows|feather|ipc)([-._]\d[-_:t\d]*)?"
+    r"|[^.]*\d[^.]*)(\.(gz|gzip|bz2|zst|zstd|lz4|xz|zip|7z|br|snappy|deflate|lzo))?",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -37,7 +40,7 @@ def open_shards(source: Any, wanted: Wanted, workers: int) -> Iterator[list[Shar
         return
     with ExitStack() as stack:
         files: dict[object, tuple[File, int]] = {}
-        for name in _names(source):
+        for name in file_names(source):
             identity, file, size = _find(name, stack)
             if identity in files:
                 other = files[identity][0].name
@@ -56,13 +59,10 @@ def open_shards(source: Any, wanted: Wanted, workers: int) -> Iterator[list[Shar
         yield shards
 
 
-def _names(source: Any) -> Iterator[str]:
-    listed = (
-        isinstance(source, Iterable)
-        and not isinstance(source, str | bytes)
-        and not hasattr(source, "columns")
-    )
-    entries = list(source) if listed else [source]
+def file_names(source: Any) -> Iterator[str]:
+    """Every file that a path, glob, folder or list of them stands for."""
+    single = isinstance(source, str | bytes | Mapping | IOBase) or hasattr(type(source), "columns")
+    entries = list(source) if isinstance(source, Iterable) and not single else [source]
     if not entries:
         raise InputError("source names no file")
     for entry in entries:
@@ -81,10 +81,14 @@ def _names(source: Any) -> Iterator[str]:
 
 
 def _glob(pattern: str) -> list[str]:
-    """The matches, without markers such as _SUCCESS, and under `**` without the folders it went into."""
+    """The matches, without the likes of _SUCCESS and _temporary/, or the folders that `**` went into."""
+    asked = [part for part in Path(pattern).parts if part.startswith("_")]
+
+    def is_hidden(part: str) -> bool:
+        return part.startswith("_") and "=" not in part and not any(fnmatch(part, named) for named in asked)
+
     matches = sorted(set(glob.glob(pattern, recursive=True)))
-    if not os.path.basename(pattern).startswith("_"):
-        matches = [match for match in matches if not os.path.basename(match).startswith("_")]
+    matches = [match for match in matches if not any(map(is_hidden, Path(match).parts))]
     if pattern.endswith(("**", "**/*")):
         matches = [match for match in matches if not os.path.isdir(match)]
     return matches

@@ -8,7 +8,7 @@ _PLACEHOLDER = re.compile(r"[-–—?.]+|#[a-z/0]+[!?]")  # The last is a spread
 _TRUTH_VALUES = {"true": 1, "false": 0}
 _INTEGER = re.compile(r"(-?(?:0|[1-9][0-9]{0,18}))(?:\.0+|,00?)?")
 _SCIENTIFIC = re.compile(r"-?[0-9](?:\.[0-9]{1,20})?[eE]\+[0-9]{2}")  # As numpy.savetxt writes integers.
-_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)")
+_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]++[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity)")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '’\xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 

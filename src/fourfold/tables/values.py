@@ -28,6 +28,13 @@ def spell(value: object) -> str | None:
     return None if value is None else str(value)
 
 
+def contiguous(column: Any) -> Any:
+    """A column as one array, which is not copied if it is one already."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
     """The spelling of each value that occurs, and for each row its position in that list."""
     if pa.types.is_timestamp(column.type):  # Python's datetime has no nanoseconds.
@@ -44,6 +51,8 @@ def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
     else:
         values = column.dictionary.filter(used[:size]).to_pylist()
         codes = (np.cumsum(used) - 1)[codes]
+    if pa.types.is_float32(column.type.value_type):  # 0.1, not 0.10000000149011612.
+        values = [value and float(str(np.float32(value))) for value in values]
     return [spell(value) for value in values] + [None] * int(used[size]), codes
 
 
@@ -59,6 +68,11 @@ def is_number(column: Any) -> bool:
 def is_list(column: Any) -> bool:
     kind = column.type
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def holds_sets(column: Any) -> bool:
+    """Whether a multilabel column lists names, not indicators. Lists that are all empty have no type."""
+    return is_list(column) and ("string" in str(column.type.value_type) or not len(column.flatten()))
 
 
 def numbers(column: Any, decimal: str) -> NDArray[Any]:
