@@ -84,6 +84,14 @@ def test_bad_events_and_alerts_are_json_lines_and_leave_the_status_alone():
         assert words in result.stdout
 
 
+def test_a_warning_of_the_library_is_a_json_line_too():
+    events = lines(event(n % 2, n / 100) for n in range(100))
+    options = ["--true", "y", "--score", "p", "--time", "t", "--max-bins", 2]
+    result = run_process("monitor", "-", *options, "--alert", "roc_auc < 0.9 over 1h", input=events)
+    warning, *_ = map(parse, result.stderr.splitlines())
+    assert "binning" in warning["message"]
+
+
 def test_twenty_kills_end_with_the_counts_of_an_unbroken_run(log, db, monkeypatch):
     monkeypatch.setattr("fourfold.monitor.service.LOOK_SECONDS", float("inf"))
     events, rule = troubled(2, 12_000), "recall < 0.9 over 1h"
@@ -123,7 +131,9 @@ def test_following_through_rotation_a_second_monitor_and_sigterm(log, db):
         assert "another monitor" in refusal("monitor", log, *FIELDS, "--db", db)
         log.rename(f"{log}.1")
         log.write_text(lines([event()] * 3) + '{"y":')
+        deadline = time.monotonic() + 120
         while 'fourfold_support{window="1d"} 5' not in get(port, "/metrics")[1]:
+            assert time.monotonic() < deadline
             time.sleep(0.05)
         process.terminate()
         assert (parse(process.communicate(timeout=120)[0])["count"], process.returncode) == (5, 0)
@@ -173,6 +183,8 @@ def test_refusals(log, db, tmp_path):
     assert "either --pred" in refusal("monitor", log, *FIELDS, "--score", "s")
     assert "multiple of every" in refusal("monitor", log, *FIELDS, "--keep", "7m")
     assert "is not like" in refusal("monitor", log, *FIELDS, "--alert", "recall")
-    assert "directory" in refusal("monitor", tmp_path, *FIELDS)
+    assert "directory" in refusal("monitor", tmp_path, *FIELDS, "--db", db) and not db.exists()
+    closed = run_process("monitor", "-", *FIELDS, preexec_fn=lambda: os.close(0))
+    assert closed.returncode == 2 and "standard input is closed" in closed.stderr
     assert "not a monitor's database" in refusal("monitor", log, *FIELDS, "--db", log)
     assert log.read_text() == lines([event()])

@@ -26,6 +26,8 @@ def run(statements, delay):
         if statements == 0:
             kill = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL))
             kill.start() if delay else kill.run()
+        if statements == -300:  # On a busy machine, a late timer must not let the run read to the end.
+            os.kill(os.getpid(), signal.SIGKILL)
 
     def traced(*arguments, **options):
         connection = connect(*arguments, **options)
@@ -41,7 +43,7 @@ if __name__ == "__main__":
     ff.Sliced(ff.Confusion()).update(["a", "b"], ["a", "b"], by=["a", "b"])
     rng = random.Random(0)
     for turn in range(21):
-        point = (rng.randrange(3, 14) if turn < 2 else rng.randrange(20, 900)) if turn < 20 else -1
+        point = (rng.randrange(3, 14) if turn < 2 else rng.randrange(20, 900)) if turn < 20 else math.inf
         delay = rng.uniform(0, 0.003) * (turn % 2)
         if not (child := os.fork()):
             run(point, delay)

@@ -2,6 +2,7 @@
 
 import math
 import queue
+import shutil
 from functools import cache
 
 import numpy as np
@@ -118,7 +119,7 @@ def test_only_the_slice_that_is_bad_fires_and_the_bar_rises_with_the_slices(capl
 def test_a_slice_that_has_left_the_windows_resolves():
     seen = []
     with watch(by="c", keep="2h", alerts=[RULE], on_alert=seen.append) as monitor:
-        monitor.update([event(1, 0, c="gone")] * 9 + [event(t=t, c="DE") for t in (0, 3600, 7200)] * 1)
+        monitor.update([event(1, 0, c="gone")] * 9 + [event(t=t, c="DE") for t in (0, 3600, 7200)])
     assert [change["state"] for change in seen if change["slice"]] == ["firing", "resolved"]
 
 
@@ -201,6 +202,17 @@ def test_alerts_outlive_a_restart_without_firing_again(tmp_path):
         with watch(db=tmp_path / "db", alerts=rules, on_alert=seen.append) as monitor:
             monitor.update([event(1, 0)] * 9)
         assert (len(seen), len(monitor.status()["alerts"])) == (1, firing)
+
+
+def test_rows_committed_before_a_crash_are_judged_after_it(tmp_path):
+    with watch(db=tmp_path / "db", alerts=[RULE]) as monitor:
+        monitor.update([event(1, 0)] * 9)
+        monitor.commit()
+        for end in ("", "-wal"):
+            shutil.copy(tmp_path / f"db{end}", tmp_path / f"crashed{end}")
+    with watch(db=tmp_path / "crashed", alerts=[RULE]) as resumed:
+        assert resumed.status()["alerts"] == []
+    assert [alert["rule"] for alert in resumed.status()["alerts"]] == [RULE]
 
 
 @pytest.mark.parametrize(

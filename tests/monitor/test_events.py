@@ -5,6 +5,7 @@ import math
 from datetime import UTC, datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 
@@ -64,6 +65,20 @@ def test_a_bad_event_is_counted_and_spares_its_neighbours(bad, cause, place, cap
     assert [(line["cause"], line["line"]) for line in logged(caplog, "bad_event")] == [(cause, place + 1)]
 
 
+@pytest.mark.parametrize(
+    "scores", [[0.2, [0.5], 0.3], [[0.2], [0.5], [0.3]], np.full((3, 1), 0.3), np.array(1), [None] * 3, [1]]
+)
+def test_per_class_scores_of_another_shape_are_a_bad_event(scores):
+    with watch(ff.Scores(3)) as monitor:
+        monitor.update([event(1, scores), event(1, np.array([0.2, 0.5, 0.3]))])
+    assert (monitor.windows().count, monitor.status()["bad"]["bad_score"]) == (1, 1)
+
+
+def test_a_table_is_not_taken_for_a_list_of_events():
+    with watch() as monitor, pytest.raises(ff.InputError, match="rows as dicts"):
+        monitor.update(pd.DataFrame([event()]))
+
+
 def test_only_the_first_few_of_each_cause_are_logged(caplog):
     with watch() as monitor:
         monitor.update(["{"] * 50 + ["", " \t", event(t=T0 * 999)])
@@ -98,6 +113,14 @@ def test_an_odd_first_label_does_not_refuse_the_rest(odd, usual):
         assert monitor.windows().total().labels == ("1", "cat")
         monitor.update([event(usual, usual, 3600)])
     assert (monitor.windows().total().labels, monitor.windows().expired) == ((usual,), 10)
+
+
+@pytest.mark.parametrize(("template", "warnings"), [(ff.Confusion(), 1), (ff.Confusion(positive=1), 0)])
+def test_a_label_that_hides_the_binary_metrics_is_pointed_out(template, warnings, caplog):
+    with watch(template) as monitor:
+        monitor.update([event(0, 1), event(7, 1, 300), event(8, 1, 600)])
+    assert ["label '7'" in line["message"] for line in logged(caplog, "warning")] == [True] * warnings
+    assert ("recall" not in monitor.windows().compute()) == warnings
 
 
 def test_declared_strings_stay_as_written():
@@ -137,6 +160,16 @@ def test_spellings_of_one_time(together):
     assert monitor.windows().series("f1") == {"time": [spellings[-2]], "support": [8], "f1": [1]}
 
 
+@pytest.mark.parametrize("time", ["20240101", "20240101T1200", "2024-W01-1", "1960-01-01T00:00:00.3"])
+@pytest.mark.parametrize("neighbours", [[], ["{"]])
+def test_a_time_is_read_as_windowed_reads_it_whatever_its_neighbours(time, neighbours):
+    with watch(ff.Confusion(2), every="100ms", keep="1s") as monitor:
+        monitor.update([event() | {"t": time}, *neighbours])
+    assert monitor.windows() == ff.Windowed(ff.Confusion(2), every="100ms", keep="1s").update(
+        [1], [1], time=time
+    )
+
+
 def test_slice_keys_are_text_and_may_be_absent():
     keys = [("DE", 1), ("DE", "1"), ("DE", True), (None, 1.0), ("", None), ('a"\n', 2.5)]
     with watch(by=["a", "b"]) as monitor:
@@ -156,7 +189,7 @@ def test_a_flood_of_keys_or_labels_stays_bounded():
 
 
 def test_what_only_the_accumulator_refuses_is_found_among_good_events(monkeypatch):
-    monkeypatch.setattr("fourfold.accumulators.confusion.MAX_DISCOVERED", 2)
+    monkeypatch.setattr("fourfold.accumulators.pair_counter.MAX_DISCOVERED", 2)
     with watch() as monitor:
         monitor.update([event(0, 1)] * 5 + [event(2, 2)] + [event()] * 5)
     assert (monitor.windows().count, monitor.status()["bad"]["refused"]) == (10, 1)

@@ -66,6 +66,16 @@ def test_a_label_needs_no_time_even_before_the_first_prediction():
     assert monitor.status()["join"]["pairs"] == monitor.status()["join"]["unmatched_labels"] == 1
 
 
+@pytest.mark.parametrize(
+    "pair",
+    [[event(id=1)], *permutations([event(None, id=1), event(1, None, 3000, id=1)])],
+    ids=["whole", "prediction first", "label first"],
+)
+def test_a_replay_is_not_counted_again_while_labels_lag_behind_the_clock(pair):
+    windows, _ = joined([*pair, event(None, t=4500, id=2), *pair, *pair], keep="1h")
+    assert (windows.count, windows.expired) == (1, 2 if len(pair) == 1 else 0)
+
+
 def test_events_without_an_id_or_either_half_are_bad():
     with watch(id="id") as monitor:
         monitor.update([event(), event(None, None, id=1), event(None, 1, None, id=2), event(id="a\0b")])
@@ -80,9 +90,7 @@ def plain_join(events, every, keep):
         bucket = item["t"] // every
         if bucket > clock:
             clock = bucket
-            for id in [
-                id for id, halves in held.items() if halves.get("p", halves.get("y"))[0] < clock - keep
-            ]:
+            for id in [id for id, halves in held.items() if max(halves.values())[0] < clock - keep]:
                 if len(halves := held.pop(id)) == 1:
                     counters["unmatched_predictions" if "p" in halves else "unmatched_labels"] += 1
         halves, side = held.setdefault(item["id"], {}), "p" if "p" in item else "y"
@@ -109,7 +117,11 @@ def test_a_troubled_stream_in_batches_of_any_size(size, tmp_path):
     _, truth, pred = zip(*(pair for pair in pairs if pair[0] > max(pairs)[0] - 12), strict=True)
     assert (monitor.windows().total().total().matrix() == metrics.confusion_matrix(truth, pred)).all()
     assert monitor.windows().expired == len(pairs) - len(truth)
+
+
+def test_expired_events_leave_the_database(tmp_path):
+    with watch(id="id", keep="1h", db=tmp_path / "db") as monitor:
+        for hour in range(10):
+            monitor.update([event(None, t=hour * 3600, id=hour)])
     with closing(sqlite3.connect(tmp_path / "db")) as db:
-        assert (
-            size > 500 or db.execute("SELECT count(*) FROM events").fetchone()[0] < 1200
-        )  # Of ten hours, three.
+        assert db.execute("SELECT id FROM events").fetchall() == [("8",), ("9",)]

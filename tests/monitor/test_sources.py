@@ -119,6 +119,38 @@ def test_copy_and_truncate_loses_nothing(tail):
     assert tail() == ["c", "d"]
 
 
+def test_a_writer_that_keeps_its_offset_through_truncation(tail):
+    with tail.path.open("wb") as file:
+        file.seek(4)
+        file.write(b"c\n")
+    assert tail() == ["c"]
+
+
+@pytest.mark.parametrize("name", ["events.2025-01-0{}.jsonl", "events.{}", "events.{}.jsonl"])
+def test_numbered_files_that_are_named_in_turn_are_each_read_once(tmp_path, name):
+    for day in "123":
+        (tmp_path / name.format(day)).write_text(f"{day}\n")
+    tail = Follower(None, restarts=True)
+    for day in "123":
+        tail.path = tmp_path / name.format(day)
+        assert tail(follow=False) == [day]
+    tail.close()
+
+
+@pytest.mark.parametrize("names", [("w1.log", "w10.log"), ("app.1.log", "app.2.log")])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_rotated_files_of_another_worker_are_left_alone(tmp_path, names, restarts):
+    tail = Follower(tmp_path / names[0], restarts)
+    tail.append("a\n")
+    assert tail() == ["a"]
+    tail.append("b\n")
+    tail.move("", ".1")
+    (tmp_path / f"{names[1]}.1").write_text("not ours\n")
+    tail.append("c\n")
+    assert tail() == ["b", "c"]
+    tail.close()
+
+
 def test_a_new_file_with_the_same_text_is_new(tail):
     tail.move("", ".1")
     tail.append("a\nb\n")

@@ -91,7 +91,8 @@ class Windowed(Wrapper[A], stored_as="Windowed"):
         except ValueError as error:
             raise InputError(f"now is {show(now)}{error}") from None
         with self._lock:
-            return self._between(max(self._parts, default=0) if end is None else end, length)
+            newest = max(self._parts, default=0) if end is None else end
+            return self._combined(part for at, part in self._parts.items() if 0 <= newest - at < length)
 
     def decayed(self, half_life: str | timedelta | int) -> A:
         """All that is kept, with a bucket's weight halved for each `half_life` it lies before the newest."""
@@ -135,9 +136,6 @@ class Windowed(Wrapper[A], stored_as="Windowed"):
 
     def _spell(self, ticks: int) -> str | int:
         return ticks if self._steps else times.spell_span(ticks)
-
-    def _between(self, end: int, length: int) -> A:
-        return self._combined(part for bucket, part in self._parts.items() if 0 <= end - bucket < length)
 
     def _horizon(self) -> int:
         """The latest tick that is accepted now."""

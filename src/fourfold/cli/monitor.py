@@ -6,6 +6,7 @@ import signal
 import stat
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Annotated, Any
@@ -67,6 +68,10 @@ def monitor(
         described = template._settings()
         described["max_bins"] = max_bins
         template = Scores(**described)
+    if file == "-" and sys.stdin is None:
+        raise InputError("standard input is closed. Pipe the events in, or name a file")
+    if file != "-" and os.path.isdir(file):
+        raise InputError(f"{file} is a directory. Name one file of JSON Lines")
     if file != "-" and not follow and not (db and os.path.exists(db)):
         os.stat(file)  # A slip in the name must not leave a database behind.
     settings: dict[str, Any] = {
@@ -74,8 +79,6 @@ def monitor(
         "y_pred": score if pred is None else pred,
         "time": when,
         "id": id,
-    }
-    settings |= {
         "by": by or (),
         "every": every,
         "keep": keep,
@@ -84,6 +87,7 @@ def monitor(
     }
     with (
         _stop_signals() as stops,
+        _warnings_in_the_log(),
         Monitor(template, db=db, **settings) as watch,
         closing(_source(file, watch.position, follow, db is not None)) as source,
     ):
@@ -112,11 +116,20 @@ def _stop_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+@contextmanager
+def _warnings_in_the_log() -> Iterator[None]:
+    from fourfold.monitor.alerts import note
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: note("warning", message=str(message))
+        yield
+
+
 def _source(file: str, position: Any, follow: bool, resumable: bool) -> Any:
     from fourfold.monitor.sources import Log, Pipe
 
     if file == "-":
         return Pipe(os.dup(sys.stdin.fileno()), "standard input")
-    if os.path.exists(file) and not stat.S_ISREG(os.stat(file).st_mode) and not os.path.isdir(file):
+    if os.path.exists(file) and not stat.S_ISREG(os.stat(file).st_mode):
         return Pipe(os.open(file, os.O_RDONLY | os.O_NONBLOCK), file)
     return Log(file, position, follow=follow, resumable=resumable)

@@ -10,7 +10,9 @@ from fourfold._errors import InputError
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
 from fourfold.inputs.column import Column
+from fourfold.inputs.rows import show
 from fourfold.inputs.vocabulary import Vocabulary
+from fourfold.monitor.alerts import note
 from fourfold.monitor.events import Events
 from fourfold.monitor.parsing import Bad
 from fourfold.monitor.values import is_open
@@ -18,29 +20,30 @@ from fourfold.tables.spelling import as_integer
 
 MAX_LABELS = 1000
 OTHER = "(other)"
+_BINARY = ({"0", "1"}, {"-1", "1"})
 
 
 class Roster:
     """Up to `limit` values, first come first served, each with the bucket in which it last came."""
 
     def __init__(self, limit: int, saved: list[Any]) -> None:
-        self._limit, self._seen = limit, dict(saved)
+        self._limit, self.seen = limit, dict(saved)
 
     def dump(self) -> list[Any]:
-        return sorted(self._seen.items(), key=str)
+        return sorted(self.seen.items(), key=str)
 
     def admit(self, clock: int, *columns: list[Any]) -> set[Any]:
         """Enrol the values row by row, and return those that find no room."""
         values = set(chain(*columns))
         refused = set()
-        if len(values - self._seen.keys()) > (room := self._limit - len(self._seen)):
+        if len(values - self.seen.keys()) > (room := self._limit - len(self.seen)):
             in_order = dict.fromkeys(chain(*zip(*columns, strict=True)))
-            refused = set([value for value in in_order if value not in self._seen][room:])
-        self._seen |= dict.fromkeys(values - refused, clock)
+            refused = set([value for value in in_order if value not in self.seen][room:])
+        self.seen |= dict.fromkeys(values - refused, clock)
         return refused
 
     def forget(self, first: int) -> None:
-        self._seen = {value: bucket for value, bucket in self._seen.items() if bucket >= first}
+        self.seen = {value: bucket for value, bucket in self.seen.items() if bucket >= first}
 
 
 class Counting:
@@ -63,13 +66,19 @@ class Counting:
 
     def add(self, pairs: Events, clock: int) -> dict[int, Bad]:
         """Count the pairs, and return those that are refused, by line."""
-        bad = {}
+        bad, was_binary = {}, self._labels.seen.keys() in _BINARY
         if self._discovered and (strangers := self._labels.admit(clock, pairs.truths, pairs.preds)):
             fits = np.array(list(map(strangers.isdisjoint, zip(pairs.truths, pairs.preds, strict=True))))
             problem = Bad(
                 "unknown_label", f"there are {MAX_LABELS:,} other labels already. Declare the labels"
             )
             bad, pairs = dict.fromkeys(pairs.lines[~fits].tolist(), problem), pairs[np.flatnonzero(fits)]
+        if was_binary and len(self._labels.seen) > 2:
+            message = (
+                f"the label {show(list(self._labels.seen)[2])} makes a third class, which hides the binary "
+                "metrics while it is kept. If it is a stray, declare the labels or the positive class"
+            )
+            note("warning", message=message)
         if self._by and (strangers := self._slices.admit(clock, pairs.keys)):
             other = OTHER if len(self._by) == 1 else json.dumps([OTHER] * len(self._by))
             self._overflow += sum(map(strangers.__contains__, pairs.keys))

@@ -20,8 +20,9 @@ _LOOKUP = f"SELECT * FROM events WHERE id IN ({','.join('?' * _LOOKUPS)})"
 class Join:
     """A row of `events` is a prediction, a label, or a pair, which stays so that repeats are known.
 
-    A row whose bucket is before `first` has expired, whether or not it has been deleted yet. The waiting
-    rows are tallied by bucket, so the table needs no second index.
+    A row whose bucket is before `first` has expired, whether or not it has been deleted yet. A pair has the
+    bucket of its later half, or a replay of that half could wait and be matched again. The waiting rows are
+    tallied by bucket, so the table needs no second index.
     """
 
     def __init__(self, connection: sqlite3.Connection, keep: int, saved: dict[str, Any] | None) -> None:
@@ -65,13 +66,16 @@ class Join:
         if clock // period > before // period:
             self._connection.execute("DELETE FROM events WHERE bucket < ?", (clock - self._keep,))
 
-    def match(self, events: Events, clock: int | None) -> Events:
-        """Take in events whose ids are held, in order, and return the pairs that they complete."""
+    def match(self, events: Events, clock: int | None) -> tuple[Events, int]:
+        """Take in events whose ids are held, in order, and return the pairs that they complete.
+
+        Whole events that are too old to be told from repeats are not among those; their number comes second.
+        """
         first, now = (ABSENT, ABSENT) if clock is None else (clock - self._keep, clock)
         buckets = np.where(events.buckets == ABSENT, now, events.buckets).tolist()
         known, changed = self._known, self._changed
         predictions, labels = self._waiting.values()
-        counts, pairs, lines = self._counts, [], []
+        counts, pairs, lines, when, stale = self._counts, [], [], [], 0
         rows = zip(
             events.ids, buckets, events.truths, events.preds, events.keys or [None] * len(events), strict=True
         )
@@ -84,9 +88,12 @@ class Join:
                     predictions[bucket] += 1
                 elif pred is None:
                     labels[bucket] += 1
+                elif bucket < first:
+                    stale += 1
+                    continue
             elif old[2] is None and truth is not None:
-                row = (id, old[1], truth, old[3], old[4])
-                predictions[old[1]] -= 1
+                row, bucket = (id, max(bucket, old[1]), truth, old[3], old[4]), old[1]
+                predictions[bucket] -= 1
                 counts["duplicates"] += pred is not None
             else:
                 conflict = truth is not None and truth != old[2]
@@ -95,7 +102,7 @@ class Join:
                     counts["conflicts" if conflict else "duplicates"] += 1
                 if not completes:
                     continue
-                row = (id, bucket, old[2], pred, key)
+                row = (id, max(bucket, old[1]), old[2], pred, key)
                 labels[old[1]] -= 1
                 counts["predictions"] += 1
             known[id] = row
@@ -103,10 +110,12 @@ class Join:
             if row[2] is not None and row[3] is not None:
                 pairs.append(row)
                 lines.append(line)
-        counts["pairs"] += len(pairs)
+                when.append(bucket)
+        counts["pairs"] += len(pairs) + stale
         self._expire(first)
-        _, when, truths, preds, keys = map(list, zip(*pairs, strict=True)) if pairs else [[]] * 5
-        return Events(np.array(lines), np.array(when, np.int64), [], truths, preds, events.keys and keys)
+        _, _, truths, preds, keys = map(list, zip(*pairs, strict=True)) if pairs else [[]] * 5
+        found = Events(np.array(lines), np.array(when, np.int64), [], truths, preds, events.keys and keys)
+        return found, stale
 
     def _expire(self, first: int) -> None:
         for side, waiting in self._waiting.items():

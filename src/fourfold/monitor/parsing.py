@@ -30,8 +30,8 @@ class Parser:
         return {field: [record.get(field) for record in records] for field in self._fields}
 
     @cached_property
-    def _quick(self) -> tuple[Any, Callable[[Any], Any]]:
-        """A structure of just the wanted fields, and its decoder, which skips over the others."""
+    def _quick(self) -> tuple[Any, Callable[[Any], Any], type[Exception]]:
+        """A structure of just the wanted fields, its decoder, which skips over the others, and its error."""
         with needs_extra("monitor"):
             import msgspec
         members = [(member, Any, None) for member in self._fields.values()]
@@ -39,11 +39,12 @@ class Parser:
         try:
             structure = msgspec.defstruct("Event", members, rename=names, gc=False)
         except ValueError:  # It takes no name with a quote or a backslash.
-            return msgspec.defstruct("Event", members), _decline
-        return structure, msgspec.json.Decoder(structure).decode
+            return msgspec.defstruct("Event", members), _decline, ValueError
+        # In older releases its error is no ValueError.
+        return structure, msgspec.json.Decoder(structure).decode, msgspec.DecodeError
 
     def _parse_text(self, lines: list[Any], bad: dict[int, Bad]) -> dict[str, list[Any]]:
-        structure, decode = self._quick
+        structure, decode, refusal = self._quick
         if max(map(len, lines), default=0) > LINE_LIMIT:
             rest = (line if len(line) <= LINE_LIMIT else b"" for line in lines)
         else:
@@ -52,7 +53,7 @@ class Parser:
         while len(events) < len(lines):
             try:
                 events.extend(map(decode, rest))  # What came before a failure stays in the list.
-            except (ValueError, RecursionError):
+            except (refusal, ValueError, RecursionError):
                 record = _record(lines[len(events)], len(events), bad)
                 events.append(structure(*map(record.get, self._fields)))
         return {field: list(map(attrgetter(member), events)) for field, member in self._fields.items()}

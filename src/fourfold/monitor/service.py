@@ -86,7 +86,8 @@ class Monitor:
         self._failure: BaseException | None = None
         self._logged: Counter[str] = Counter()
         self._servers: list[Any] = []
-        self._unsaved = self._unjudged = False
+        self._unsaved = False
+        self._unjudged = True  # A crash may have come between a commit and the next look.
         self._heard = monotonic()
         self._next_commit, self._next_look = self._heard + COMMIT_SECONDS, self._heard + LOOK_SECONDS
         self._store = Store(db)
@@ -104,6 +105,8 @@ class Monitor:
         """
         if isinstance(events, Mapping | str | bytes):
             raise InputError("update takes a list of events. Pass one event as [event]")
+        if hasattr(events, "columns"):  # Iterating over it would give its columns, each a bad event.
+            raise InputError("update takes a list of events, not a table. Pass its rows as dicts")
         self._take(list(events), _position_text(position), None)
 
     @property
@@ -211,7 +214,8 @@ class Monitor:
                 self._reject(bad, batch, line)
                 with nullcontext() if self._join is None else self._join.holding(events.ids):
                     for run in self._runs(events):
-                        pairs = run if self._join is None else self._join.match(run, self._clock)
+                        pairs, stale = (run, 0) if self._join is None else self._join.match(run, self._clock)
+                        self._windows._expired += stale
                         if self._clock is not None and len(pairs):
                             self._reject(self._counting.add(pairs, self._clock), batch, line)
                             self._unjudged = True

@@ -39,7 +39,8 @@ class Lines:
             raise InputError(
                 f"{self.name} is UTF-16, compressed or binary. The monitor reads JSON Lines in UTF-8"
             )
-        data = self.unfinished + chunk
+        # A writer that keeps its offset when its file is cut short leaves zeros before its next line.
+        data = (self.unfinished + chunk).lstrip(b"\0")
         # A carriage return at the very end may be half of a pair.
         end = len(data) if last else max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         lines, first_line, rest = data[:end].splitlines(), self._line + 1, len(data) - end
@@ -181,10 +182,13 @@ class Log:
 
     def _neighbours(self) -> list[Path]:
         """The files that rotation may have made. A file that is being compressed is listed once."""
-        stem, names = self._path.name.partition(".")[0], set(os.listdir(self._path.parent))
+        # Rotation keeps the numbers in a name: app.2.log.1 and app.10.log.1 did not come from app.1.log.
+        stem = re.sub(r"(?<=.)\.[^0-9]*$", "", self._path.name.removesuffix(".gz"))
+        alike = re.compile(re.escape(stem) + "(?![0-9])" * stem[-1:].isdigit())
+        names = set(os.listdir(self._path.parent))
         # Opening and closing a SQLite file would drop this process's locks on it.
         databases = {n.removesuffix("-lock") + end for n in names if n.endswith("-lock") for end in _SQLITE}
-        wanted = {n for n in names if n.startswith(stem)} - databases - {f"{n}.gz" for n in names}
+        wanted = {n for n in names if alike.match(n)} - databases - {f"{n}.gz" for n in names}
         return [path for name in sorted(wanted) if (path := self._path.parent / name).is_file()]
 
     def _successor(self, file: IO[bytes]) -> Path | None:

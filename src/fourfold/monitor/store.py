@@ -79,7 +79,7 @@ class Store:
         run("INSERT INTO monitor VALUES (?, ?, ?)", row)
         run("DELETE FROM buckets WHERE bucket < ?", (min(windows._parts, default=0),))
         for bucket in sorted(changed & windows._parts.keys()):
-            state = windows._between(bucket, 1).to_bytes()
+            state = windows._combined([windows._parts[bucket]]).to_bytes()
             run("INSERT OR REPLACE INTO buckets VALUES (?, ?)", (bucket, state))
         self.connection.commit()
         run("BEGIN")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import repeat
-from operator import sub
+from operator import itemgetter, sub
 from typing import Any
 from unicodedata import normalize
 
@@ -125,11 +125,14 @@ class Numbers:
             return None
         if not self._width:
             return self._one(value)
-        if not isinstance(value, list | tuple | np.ndarray) or np.shape(value) != (self._width,):
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        if not isinstance(value, list | tuple) or len(value) != self._width:
             raise Bad(
                 "bad_score",
                 f"not a list of {self._width} scores, one for each label. One score needs a positive class",
             )
+        if not {list, tuple, np.ndarray}.isdisjoint(map(type, value)):
+            raise Bad("bad_score", "not a flat list of numbers")
         return np.array(list(map(self._one, value)), "<f8").tobytes()
 
     def plain(self, raw: list[Any]) -> list[Any] | None:
@@ -175,13 +178,13 @@ def plain_ticks(raw: list[Any]) -> "Array | None":
     with suppress(ValueError, TypeError, OverflowError):
         if kinds <= {int, float}:
             return times.all_at_once(np.array(raw, np.float64), steps=False)
-        if kinds in ({str}, {datetime}):
+        # Digits alone are epoch seconds, though some could pass for a date.
+        if kinds == {datetime} or (kinds == {str} and set(map(itemgetter(slice(4, 5)), raw)) == {"-"}):
             moments = list(map(datetime.fromisoformat, raw)) if str in kinds else raw
             epoch = datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)
             spans = map(sub, moments, repeat(epoch))
             seconds = np.fromiter(map(timedelta.total_seconds, spans), np.float64, len(raw))
-            # Epoch milliseconds in quotes can pass for a date before 1970. Past 2**32, floats lose ticks.
-            if 0 <= seconds.min() <= seconds.max() < 2**32:
+            if np.abs(seconds).max() < 2**32:  # Past that, floats lose ticks.
                 return np.rint(seconds * times.SECOND).astype(np.int64)
     return None
 
