@@ -53,7 +53,9 @@ def test_scores():
 
 
 def test_fewer_bins_still_bound_the_exact_answer():
-    assert run("eval", "a.csv", *SCORES, "--max-bins", 16, "--save", "state").exit_code == 0
+    result = run("eval", "a.csv", *SCORES, "--max-bins", 4, "--save", "state", "--require", "roc_auc>0.5")
+    (line,) = result.stderr.splitlines()
+    assert (result.exit_code, "Raise --max-bins" in line) == (0, True)
     low, high = ff.load("state").bounds("roc_auc")
     assert low < metrics.roc_auc_score(DATA.binary, DATA.score) < high
 
@@ -171,6 +173,24 @@ def test_counting_labels_loads_no_large_library():
     result = run_process("eval", "a.csv", *LABELS, env=os.environ | {"PYTHONVERBOSE": "1"})
     loaded = set(re.findall(r"^import '(\w+)'", result.stderr, re.MULTILINE))
     assert (result.returncode, loaded & {"pyarrow", "numba", "pandas", "scipy"}) == (0, {"pyarrow"})
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe raises another error there")
+@pytest.mark.parametrize(("rule", "status"), [("accuracy>0", 0), ("accuracy>1", 1)])
+def test_a_reader_that_leaves_early_does_not_change_the_status(rule, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        arguments = [*COMMAND, "eval", "a.csv", *LABELS, "--require", rule]
+        result = subprocess.run(arguments, stdout=pipe, stderr=subprocess.PIPE, timeout=120)
+    assert (result.returncode, len(result.stderr.splitlines())) == (status, status)
+
+
+def test_a_label_that_the_locale_could_not_decode():
+    result = answer(
+        "eval", "a.csv", *LABELS, "--positive", "café".encode().decode("ascii", "surrogateescape")
+    )
+    assert result["positive"] == "café"
 
 
 def test_labels_outside_the_encoding_of_the_terminal():

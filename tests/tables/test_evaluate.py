@@ -131,6 +131,7 @@ def test_the_first_block_does_not_fix_a_type(write):
         (ff.Confusion(), {"y_pred": ["score", "score"]}, "names a column twice"),
         (ff.Confusion(), {"y_true": "binary", "y_pred": "score"}, "row 0, column 'score': .*threshold="),
         (ff.Confusion(), {"workers": 0}, "workers must be"),
+        (ff.Confusion(), {"workers": 10**6}, "workers must be"),
         (ff.Sliced(ff.Confusion(), max_slices=2), {"by": "country"}, "the table, row .*max_slices"),
     ],
 )

@@ -139,6 +139,12 @@ def test_the_same_file_twice_is_an_error(tmp_path):
             evaluate([path, again])
 
 
+def test_closed_standard_input_is_an_error(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    with pytest.raises(ff.InputError, match="standard input is closed"):
+        evaluate("-")
+
+
 def test_a_source_that_holds_nothing_to_read_is_an_error(tmp_path):
     for source, message in [
         (tmp_path / "absent.csv", "absent.csv: no such file"),

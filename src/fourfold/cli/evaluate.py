@@ -4,6 +4,7 @@ import operator
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -25,8 +26,9 @@ from fourfold.cli.options import (
     plain_errors,
     warn,
 )
-from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render
+from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render, show
 from fourfold.kernels.stand_ins import numpy_counting
+from fourfold.tables import MOST_WORKERS
 from fourfold.tables.spelling import as_integer
 
 if TYPE_CHECKING:
@@ -49,7 +51,10 @@ class _Requirement(NamedTuple):
         return cls(match[1], match[2], float(match[3]))
 
     def failure(self, state: Any) -> str | None:
-        value = state.compute(self.metric)[self.metric]
+        with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as doubts:
+            value = state.compute(self.metric)[self.metric]
+        for doubt in doubts:
+            warn(str(doubt.message).replace(": see bounds()", "").replace("max_bins", "--max-bins"))
         if _COMPARISONS[self.comparison](value, self.bound):
             return None
         found = "undefined" if value != value else value
@@ -80,7 +85,7 @@ def evaluate(
     metrics: MetricOption = None,
     skip_missing: SkipMissingOption = False,
     workers: Annotated[
-        int, option("--workers", "N", "Threads that share out files and row groups.", min=1)
+        int, option("--workers", "N", "Threads that share out files and row groups.", min=1, max=MOST_WORKERS)
     ] = 1,
     scheduler: Annotated[str | None, option("--scheduler", "ADDRESS", "Run on this Dask cluster.")] = None,
     save: Annotated[str | None, option("--save", "STATE", "Save the counts, for merge and report.")] = None,
@@ -120,7 +125,7 @@ def evaluate(
         text = render(state, metrics, as_json, html)
     if save is not None:
         state.save(save)
-    print(text)
+    show(text)
     for failure in failures:
         warn(failure)
     if failures:

@@ -45,6 +45,7 @@ _FLAGS = {
     "threshold=": "--threshold",
     "positive=": "--positive",
     "labels=": "--labels",
+    "kind=": "--kind",
     "--labels, or set ignore=": "--labels",
     "keys, or raise max_slices": "keys",
     "Count with Scores": "Give --score instead of --pred",
@@ -71,6 +72,8 @@ def build_template(
     declared = classes if positive is None else [*classes, positive.strip()]
     if "" in declared:
         raise InputError("--labels and --positive cannot hold an empty label")
+    # Under an ASCII locale, the bytes of an accented letter arrive undecoded.
+    declared = [label.encode(errors="surrogateescape").decode(errors="replace") for label in declared]
     integers = [as_integer(label) for label in declared]
     values = declared if text or None in integers else integers
     settings: dict[str, Any] = {

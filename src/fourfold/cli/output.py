@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -28,6 +29,14 @@ def render(state: Any, metrics: list[str] | None, as_json: bool, html: str | Non
     if html is not None:
         result.save(html)
     return text
+
+
+def show(text: str) -> None:
+    """Print a report. A reader such as `head` may leave early; that must not look like an unmet rule."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
 
 
 def _with_status(result: Any, status: dict[str, Any], as_json: bool, html: str | None) -> str:

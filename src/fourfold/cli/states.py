@@ -7,7 +7,7 @@ import typer
 
 from fourfold import InputError, MergeError, load
 from fourfold.cli.options import plain_errors
-from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render
+from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render, show
 
 
 @plain_errors()
@@ -17,13 +17,13 @@ def merge(
 ) -> None:
     """Add up saved states."""
     check_target(output, [])
-    given: dict[object, str] = {}
+    given = set()
     for path in states:
         status = os.stat(path)
         identity = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
         if identity in given:
             raise InputError(f"{path}: the same file is given twice; its rows would count double")
-        given[identity] = path
+        given.add(identity)
     total = _load(states[0])[0]
     for path in states[1:]:
         try:
@@ -43,7 +43,7 @@ def report(
     """Show the metrics of a saved state."""
     check_target(html, [state])
     held, status = _load(state)
-    print(render(held, metrics, as_json, html, status))
+    show(render(held, metrics, as_json, html, status))
 
 
 def _load(path: str) -> tuple[Any, dict[str, Any] | None]:

@@ -6,6 +6,8 @@ from typing import Any
 from fourfold._errors import InputError, needs_extra
 from fourfold.accumulators.base import A
 
+MOST_WORKERS = 1024
+
 
 def evaluate(
     source: Any,
@@ -36,8 +38,8 @@ def evaluate(
         from fourfold.tables.job import Job
         from fourfold.tables.sources import open_shards
 
-    if not isinstance(workers, int) or workers < 1:
-        raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}")
+    if not isinstance(workers, int) or not 1 <= workers <= MOST_WORKERS:
+        raise InputError(f"workers must be a whole number from 1 to {MOST_WORKERS:,}, not {workers!r}")
     job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
     with open_shards(source, job.wanted, workers) as shards:
         state: A = settle(job, lambda job: count_in_threads(job, shards, workers))

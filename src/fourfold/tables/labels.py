@@ -96,7 +96,7 @@ class LabelReader:
                 f"({self._place(other)}). Spell them alike, {remedy}"
             )
         for label, other in self._estranged(truth, predictions) if self.text else ():
-            word = next((word for word in truth + predictions if as_integer(word) is None), None)
+            word = next((word for word in truth + predictions if as_integer(word) is None), "")
             why = f", because {word!r} ({self._place(word)}) makes every label a string" if word else ""
             raise InputError(
                 f"{self._place(label)}: label {label!r} would not count as {other!r}{why}. "

@@ -111,6 +111,8 @@ def _folder(folder: str) -> list[str]:
 def _find(name: str, stack: ExitStack) -> tuple[object, File, int]:
     """What tells a file from others whatever it is called, the file, and its size."""
     if name == "-":
+        if sys.stdin is None:
+            raise InputError("standard input is closed")
         return name, File("standard input", stack.enter_context(_kept(sys.stdin.buffer))), 0
     try:
         status = os.stat(name)
