@@ -4,6 +4,7 @@ import gzip
 import os
 import sys
 import tempfile
+from contextlib import suppress
 
 import pytest
 
@@ -92,6 +93,27 @@ def test_several_rotations_are_read_in_order(tail, names):
         tail.move("", name)
     tail.append("f\n")
     assert tail() == ["c", "d", "e", "f"]
+
+
+@pytest.mark.parametrize("moment", range(1, 6))
+def test_a_rotation_just_as_a_file_is_opened(tail, moment, monkeypatch):
+    def rotate(line):
+        for number in (3, 2, 1, 0):
+            with suppress(FileNotFoundError):
+                tail.move(f".{number}" if number else "", f".{number + 1}")
+        tail.append(f"{line}\n")
+
+    def late_open(path, real=sources._open):
+        opened.append(path)
+        if len(opened) == moment:
+            rotate("e")
+        return real(path)
+
+    opened = []
+    rotate("c")
+    rotate("d")
+    monkeypatch.setattr(sources, "_open", late_open)
+    assert tail() == ["c", "d", "e"][: 2 + (len(opened) >= moment)]
 
 
 def test_a_rotated_file_that_was_compressed(tail):

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fourfold import InputError, Scores
+from fourfold import InputError
 from fourfold.cli.options import (
     KindOption,
     LabelsOption,
@@ -61,13 +61,10 @@ def monitor(
 
     if (pred is None) == (score is None):
         raise InputError("give either --pred FIELD, for predicted labels, or --score FIELD, for scores")
+    bins = None if score is None else max_bins
     template = build_template(
-        scores=pred is None, labels=labels, positive=positive, threshold=threshold, kind=kind
+        scores=pred is None, labels=labels, positive=positive, threshold=threshold, kind=kind, max_bins=bins
     )
-    if isinstance(template, Scores):
-        described = template._settings()
-        described["max_bins"] = max_bins
-        template = Scores(**described)
     if file == "-" and sys.stdin is None:
         raise InputError("standard input is closed. Pipe the events in, or name a file")
     if file != "-" and os.path.isdir(file):

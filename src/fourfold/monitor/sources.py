@@ -20,6 +20,10 @@ _SQLITE = ("", "-lock", "-wal", "-shm", "-journal")
 _FOREIGN = re.compile(rb"(\xff\xfe)?([\s -~]\0){2}|(\xfe\xff)?(\0[\s -~]){2}|\x1f\x8b\x08|PAR1")
 
 
+Listing = dict[Path, int]
+"""Files and their inodes."""
+
+
 class Block(NamedTuple):
     lines: list[bytes]
     first_line: int
@@ -112,8 +116,7 @@ class Log:
             return self._deliver(chunk, False)
         if successor is not None:
             block = self._deliver(b"", True)
-            with suppress(FileNotFoundError):
-                self._start(successor)
+            self._start(*successor)
             return block
         if self._follow:
             return None
@@ -151,52 +154,56 @@ class Log:
                 return False
         return not os.fstat(file.fileno()).st_nlink
 
-    def _start(self, path: Path, offset: int = 0, line: int = 0) -> None:
-        file = _open(path)
+    def _start(self, path: Path, among: Listing | None, offset: int = 0, line: int = 0) -> bool:
+        """Move to a file, unless it is gone or rotation has renamed any of those it was chosen `among`."""
+        try:
+            file = _open(path)
+        except FileNotFoundError:
+            return False
+        if among is not None and among != self._neighbours():
+            file.close()
+            return False
         self.close()
         self._file, self._opened, self._inode = file, path, os.fstat(file.fileno()).st_ino
         self._lines = Lines(str(path), offset, line, _before(file, offset, _MARK))
+        return True
 
     def _locate(self) -> None:
         """Open the file that holds the position, or failing that begin the named one."""
         self.close()
-        if position := self._position:
-            found = {}
-            for path in [self._path, *self._neighbours()]:
-                with suppress(OSError, EOFError, zlib.error), _open(path) as file:
-                    before = _before(file, position["offset"], _MARK)
-                    if (
-                        len(before) == min(position["offset"], _MARK)
-                        and zlib.crc32(before) == position["mark"]
-                    ):
-                        found[path] = os.fstat(file.fileno()).st_ino != position["inode"]
-                        if not found[path]:
-                            break
-            if found:
-                return self._start(min(found, key=found.__getitem__), position["offset"], position["line"])
-        with suppress(FileNotFoundError):
-            self._start(self._path)
-            if self._position:
+        if not (position := self._position):
+            self._start(self._path, None)
+            return
+        while self._file is None:
+            files = self._neighbours()
+            if holder := _holder([self._path, *files], position):
+                self._start(holder, files, position["offset"], position["line"])
+            elif self._start(self._path, files):
                 note("warning", message=f"{self._path} was cut short or replaced, and is read from its start")
-            self._position = None
+                self._position = None
+            elif files == self._neighbours():
+                return
 
-    def _neighbours(self) -> list[Path]:
+    def _neighbours(self) -> Listing:
         """The files that rotation may have made. A file that is being compressed is listed once."""
         # Rotation keeps the numbers in a name: app.2.log.1 and app.10.log.1 did not come from app.1.log.
         stem = re.sub(r"(?<=.)\.[^0-9]*$", "", self._path.name.removesuffix(".gz"))
         alike = re.compile(re.escape(stem) + "(?![0-9])" * stem[-1:].isdigit())
-        names = set(os.listdir(self._path.parent))
+        names = {
+            e.name: e for e in os.scandir(self._path.parent) if alike.match(e.name) and os.path.isfile(e)
+        }
         # Opening and closing a SQLite file would drop this process's locks on it.
         databases = {n.removesuffix("-lock") + end for n in names if n.endswith("-lock") for end in _SQLITE}
-        wanted = {n for n in names if alike.match(n)} - databases - {f"{n}.gz" for n in names}
-        return [path for name in sorted(wanted) if (path := self._path.parent / name).is_file()]
+        wanted = names.keys() - databases - {f"{n}.gz" for n in names}
+        return {self._path.parent / name: names[name].inode() for name in sorted(wanted)}
 
-    def _successor(self, file: IO[bytes]) -> Path | None:
-        """The file that was written after the open one, once it has something in it."""
+    def _successor(self, file: IO[bytes]) -> tuple[Path, Listing] | None:
+        """The file that was written after the open one, once it has something in it, and its neighbours."""
         with suppress(FileNotFoundError):
-            if (named := self._path.stat()).st_ino == self._inode:
+            if self._path.stat().st_ino == self._inode:
                 return None
-            stats = {path: path.stat() for path in self._neighbours() if path != self._path}
+            files = self._neighbours()
+            stats = {path: path.stat() for path in files if path != self._path}
             ours = next((path for path in stats if stats[path].st_ino == self._inode), self._opened)
             age = _age(ours, os.fstat(file.fileno()))
             later = {
@@ -206,8 +213,22 @@ class Log:
                 and path.name != f"{ours.name}.gz"
                 and _age(path, stat) > age
             }
-            return later[min(later)] if later else self._path if named.st_size else None
+            if later or self._path.stat().st_size:
+                return later[min(later)] if later else self._path, files
         return None
+
+
+def _holder(paths: list[Path], position: dict[str, int]) -> Path | None:
+    """The file with the position's bytes in their place: the same file as before, or else the first copy."""
+    copy = None
+    for path in paths:
+        with suppress(OSError, EOFError, zlib.error), _open(path) as file:
+            before = _before(file, position["offset"], _MARK)
+            if len(before) == min(position["offset"], _MARK) and zlib.crc32(before) == position["mark"]:
+                if os.fstat(file.fileno()).st_ino == position["inode"]:
+                    return path
+                copy = copy or path
+    return copy
 
 
 def _open(path: Path) -> Any:
