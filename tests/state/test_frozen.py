@@ -1,0 +1,75 @@
+"""Files that released formats wrote must open, whole, for ever. Never edit or remove one."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fourfold as ff
+from fourfold.state.format import VERSION
+
+FROZEN = Path(__file__).parents[1] / "frozen"
+
+# Arithmetic, because a random generator's stream may change with NumPy's version.
+i = np.arange(200)
+TRUTH, PRED, FLAG = i * i % 7 % 3, (i * i + i // 9) % 7 % 3, i % 3 == 0
+SCORE = (i * 37 % 101 + 60 * FLAG) / 161
+LOGITS = (i[:, None] * [3, 5, 7] % 11 + 4 * np.eye(3)[TRUTH]).astype(np.float32)
+TAGS = i[:, None] % [2, 3, 5] == 0
+NAMES, WEIGHT, TIME = np.array(["ant", "bee", "é"]), i % 4 / 3, 1_700_000_000 + 60 * i
+
+CASES = {
+    "confusion-empty": lambda: ff.Confusion(),
+    "confusion-strings": lambda: ff.Confusion(positive="bee").update(NAMES[TRUTH], NAMES[PRED]),
+    "confusion-top-k": lambda: ff.Confusion(3, top_k=(2,), ignore=0).update(
+        TRUTH, LOGITS, sample_weight=WEIGHT
+    ),
+    "confusion-vectors": lambda: ff.Confusion(matrix=False).update(TRUTH * 10**12, PRED * 10**12),
+    "confusion-threshold": lambda: ff.Confusion(threshold=0.4, missing="skip").update(
+        2 * FLAG - 1, np.where(i % 50, SCORE, np.nan)
+    ),
+    "multilabel": lambda: ff.MultiLabel(NAMES, threshold=6).update(TAGS, LOGITS),
+    "multilabel-weighted": lambda: ff.MultiLabel(3).update(TAGS, LOGITS > 6, sample_weight=WEIGHT),
+    "scores-empty": lambda: ff.Scores(),
+    "scores-binary": lambda: ff.Scores(thresholds=(0.5, 0.2)).update(FLAG, SCORE.astype(np.float32)),
+    "scores-binned": lambda: ff.Scores(kind="rank", max_bins=64).update(FLAG, SCORE, sample_weight=WEIGHT),
+    "scores-multiclass": lambda: ff.Scores(NAMES, kind="rank").update(NAMES[TRUTH], LOGITS),
+    "scores-probabilities": lambda: ff.Scores().update(TRUTH, LOGITS / LOGITS.sum(1, keepdims=True)),
+    "scores-multilabel": lambda: ff.Scores(3, kind="logit", multilabel=True).update(TAGS, LOGITS - 6),
+    "sliced": lambda: ff.Sliced(ff.Confusion()).update(
+        TRUTH, PRED, by={"name": NAMES[i % 3], "n": np.where(i % 7, i % 2, np.nan)}
+    ),
+    "windowed": lambda: ff.Windowed(ff.Sliced(ff.Scores()), every="30m", keep="2h").update(
+        FLAG, SCORE, by=NAMES[PRED], time=TIME
+    ),
+    "windowed-steps": lambda: ff.Sliced(ff.Windowed(ff.Confusion(3), every=50, keep=100)).update(
+        TRUTH, PRED, by=FLAG, time=i
+    ),
+}
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("name", CASES)
+def test_a_frozen_file_opens_whole_and_merges(version, name):
+    old, new = ff.load(FROZEN / f"v{version}" / f"{name}.state"), CASES[name]()
+    assert old == new
+    assert old._traits == new._traits
+    assert old + new == new + new
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_frozen_pickle_opens(version):
+    assert pickle.loads((FROZEN / f"v{version}" / "sliced.pickle").read_bytes()) == CASES["sliced"]()
+
+
+def test_every_accumulator_is_frozen():
+    assert {type(make()) for make in CASES.values()} == set(ff.Accumulator._types.values())
+
+
+if __name__ == "__main__":
+    files = {f"{name}.state": make().to_bytes() for name, make in CASES.items()}
+    for name, data in (files | {"sliced.pickle": pickle.dumps(CASES["sliced"](), 4)}).items():
+        if not (path := FROZEN / f"v{VERSION}" / name).exists():
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(data)
