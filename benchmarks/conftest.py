@@ -2,6 +2,7 @@
 
 import os
 import platform
+import statistics
 from importlib.metadata import distributions
 
 import pytest
@@ -30,17 +31,19 @@ class Race:
     def __call__(self, work, ours, peers, *, target, rounds=None, per=1):
         """Time callables, and record the fastest peer's median over ours.
 
-        `ours` is a callable, or a dict of variants. All are timed in turn, twice over, so that
+        `ours` is a callable, or a dict of variants. All are timed in turn, several times over, so that
         a slow spell of the machine falls on every side. `rounds` fixes the number of calls, for slow work.
         `per` is the number of operations in a call.
         """
         variants = ours if isinstance(ours, dict) else {"": ours}
         samples = {}
-        for lap in (1, 2):
+        for lap in range(2 if rounds else 9):
             for name, function in [*((f"fourfold {v}", f) for v, f in variants.items()), *peers.items()]:
                 samples.setdefault(name, []).extend(self._time(f"{work}: {name} ({lap})", function, rounds))
-        medians = {name: sorted(times)[(len(times) - 1) // 2] / per for name, times in samples.items()}
-        fastest = min(peers, key=medians.get)
+            medians = {name: statistics.median(times) / per for name, times in samples.items()}
+            fastest = min(peers, key=medians.get)
+            if lap:  # Those far behind need no more of the machine's time.
+                peers = {name: peer for name, peer in peers.items() if medians[name] < 3 * medians[fastest]}
         for variant in variants:
             name = f"{work}, {variant}" if variant else work
             self.record(name, medians[f"fourfold {variant}"], fastest, medians[fastest], target=target)
@@ -58,12 +61,11 @@ class Race:
             logger=session.logger,
             warner=self.request.node.warn,
             disabled=False,
-            **session.options | {"max_time": 0.3, "min_time": 2e-4, "min_rounds": 3},
+            **session.options | {"max_time": 0.08, "min_time": 2e-4, "min_rounds": 1},
         )
         fixture.name = fixture.fullname = name
         if rounds is None:
-            function()
-            fixture(function)
+            fixture(function)  # It calls the function to calibrate before it times it.
         else:
             fixture.pedantic(function, rounds=rounds)
         session.benchmarks.clear()  # The table below replaces the plugin's own.

@@ -290,6 +290,15 @@ def test_a_large_batch_of_many_classes():
     assert (ff.Confusion().update(truth, pred).matrix() == sk.confusion_matrix(truth, pred)).all()
 
 
+def test_a_large_batch_of_strings_with_a_late_stranger():
+    names = np.array(["b", "a", "late"], object)
+    truth, pred = np.random.default_rng(0).integers(0, 2, (2, 300_000))
+    pred[-1] = 2
+    expected = sk.confusion_matrix(truth, pred, labels=[1, 0, 2])
+    assert (ff.Confusion().update(names[truth], names[pred]).matrix() == expected).all()
+    refused(ff.Confusion(["a", "b"]), "'late' at row 299999", names[truth], names[pred])
+
+
 def test_more_than_a_million_labels_are_refused():
     refused(
         ff.Confusion().update([0], [0]),

@@ -100,7 +100,8 @@ class Accumulator(ABC):
         with self._lock:
             source = self._overall()
             names = names or source._default_names()
-            return dict(zip(names, source._compute(list(map(parse, names)), fill), strict=True))
+            values = source._compute(list(map(parse, names)), fill)
+        return {name: values[i] for i, name in enumerate(names)}
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the sampling error of a metric; NaN where the metric is undefined.

@@ -101,7 +101,7 @@ class PairCounter(Leaf):
         if self._plain and sample_weight is None and not keys:
             with self._lock:
                 try:
-                    self._view[self._true_codes[y_true], self._pred_codes[y_pred]] += 1
+                    self._view[self._true_codes[y_true] * self._width + self._pred_codes[y_pred]] += 1
                 except (KeyError, TypeError):  # A label not met lately, or a table that has no view.
                     pass
                 else:
@@ -133,7 +133,7 @@ class PairCounter(Leaf):
         if row is None or column is None:
             return False
         if weight is None and self._view is not None:
-            self._view[row, column] += 1
+            self._view[row * self._width + column] += 1
         elif weight is None or (
             self._table.weighted and type(weight) in (float, int) and 0 <= weight <= MAX_WEIGHT
         ):
@@ -230,9 +230,9 @@ class PairCounter(Leaf):
             self._hits = (self._hits + hits).astype(table.cells.dtype)
 
     def _adopt(self, table: Table) -> None:
-        self._table = table
+        self._table, self._width = table, table.cells.shape[1]
         # Adding to one cell through a memoryview takes a third of the time that it takes through NumPy.
-        self._view: Any = table.cells.data if table.joint and not table.weighted else None
+        self._view: Any = table.cells.reshape(-1).data if table.joint and not table.weighted else None
 
     def _wants_matrix(self, size: int, error: type[ValueError]) -> bool:
         if size > MAX_DISCOVERED and self._fixed is None:

@@ -1,5 +1,6 @@
 """One thread's share of a batch for `Confusion`: checked and counted, but not yet added to anything."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from fourfold._errors import InputError
 from fourfold._types import Array, Traits
 from fourfold.accumulators.table import Table
 from fourfold.inputs import reduce
-from fourfold.inputs.batch import CHUNK_ROWS, Batch
+from fourfold.inputs.batch import CHUNK_ROWS, CHUNK_VALUES, Batch
 from fourfold.inputs.column import Column
 from fourfold.inputs.rows import Labels, Rows
 from fourfold.inputs.rules import LabelRules
@@ -150,7 +151,9 @@ class Tally:
     So a small batch never pays for classes², and a large one allocates nothing in proportion to its rows.
     """
 
-    def __init__(self, reader: Reader, known: Vocabulary, wants_matrix: Any) -> None:
+    def __init__(
+        self, reader: Reader, known: Vocabulary, wants_matrix: Callable[[int, type[ValueError]], bool]
+    ) -> None:
         self.reader, self.labels, self.wants_matrix = reader, Extension(known), wants_matrix
         self.pending: list[Pairs] = []
         self.table: Table | None = None
@@ -160,10 +163,11 @@ class Tally:
 
     def fill(self, batch: Batch, start: int, stop: int, traits: Traits) -> "Tally":
         plain = self._is_plain(batch)
-        uncopied = (
-            plain and batch.index is None and all(_is_ready(c.values) for c in (batch.truth, batch.pred))
-        )
-        for rows in batch.chunks(start, stop, 16 * CHUNK_ROWS if uncopied else CHUNK_ROWS):
+        # What needs no conversion can go in longer chunks, so that threads wait less for the GIL.
+        ready = batch.index is None and _is_ready(batch.truth.values, np.int64)
+        limit = CHUNK_ROWS * (16 if ready and plain and _is_ready(batch.pred.values, np.int64) else 1)
+        values = CHUNK_VALUES * (4 if ready and _is_ready(batch.pred.values, np.float32) else 1)
+        for rows in batch.chunks(start, stop, limit, values):
             if plain and self.table is not None and self._count_directly(rows, self.table):
                 continue
             for piece in _pieces(rows):
@@ -171,22 +175,30 @@ class Tally:
         return self
 
     def _is_plain(self, batch: Batch) -> bool:
-        """Whether the batch is two arrays of integer labels and nothing else."""
+        """Whether the batch is two arrays of integer labels, or of a few strings, and nothing else."""
         if batch.columns or batch.weight or batch.mask or not self.reader.plain:
             return False
-        return all(
-            type(c.values) is np.ndarray
-            and c.names is None
-            and c.absent is None
-            and np.can_cast(c.values.dtype, np.int64)
-            for c in (batch.truth, batch.pred)
-        )
+        sides = (batch.truth, batch.pred)
+        if any(type(side.values) is not np.ndarray or side.absent is not None for side in sides):
+            return False
+        if all(side.names is None for side in sides):
+            return all(np.can_cast(side.values.dtype, np.int64) for side in sides)
+        return self.reader.rules.ignore is None and all(0 < len(side.names or ()) <= 256 for side in sides)
 
     def _count_directly(self, rows: Rows, table: Table) -> bool:
+        """Count a plain chunk if its labels are all known, and say whether they were."""
         first, size, reader = self.labels.first, self.labels.size, self.reader
+        truth, pred = rows.truth.values, rows.pred.values
+        if rows.truth.names is not None:
+            first = 0
+            truth, pred = (
+                np.array(
+                    [self.labels.code(name) if type(name) is str else -1 for name in side.names or ()]
+                ).take(side.values)
+                for side in (rows.truth, rows.pred)
+            )
         if first is None or not table.joint:
             return False
-        truth, pred = rows.truth.values, rows.pred.values
         if first == 0 and size == 2 and not reader.ignoring:
             dtype = np.uint8 if truth.dtype.char in "?B" and pred.dtype.char in "?B" else np.int64
             truth, pred = np.ascontiguousarray(truth, dtype), np.ascontiguousarray(pred, dtype)
@@ -259,15 +271,15 @@ def tally_groups(
     return cells, skipped
 
 
-def _is_ready(values: Array) -> bool:
-    return bool(values.dtype == np.int64 and values.flags.c_contiguous)
+def _is_ready(values: Any, dtype: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype == dtype and values.flags.c_contiguous
 
 
-def _pieces(rows: Rows) -> Any:
+def _pieces(rows: Rows) -> Iterator[Rows]:
     """Cut a long chunk of plain labels, meant for the direct path, back to the usual length."""
     if rows.size <= CHUNK_ROWS:
         yield rows
         return
     for start in range(0, rows.size, CHUNK_ROWS):
-        truth, pred = (Column(c.values[start : start + CHUNK_ROWS]) for c in (rows.truth, rows.pred))
+        truth, pred = (Column(c.values[start : start + CHUNK_ROWS], c.names) for c in (rows.truth, rows.pred))
         yield Rows(truth, pred, None, None, rows.shape, rows.origin + start)

@@ -61,9 +61,11 @@ class Batch:
             )
         )
 
-    def chunks(self, start: int, stop: int, limit: int = CHUNK_ROWS) -> Iterator[Rows]:
+    def chunks(
+        self, start: int, stop: int, limit: int = CHUNK_ROWS, values: int = CHUNK_VALUES
+    ) -> Iterator[Rows]:
         """Rows `start` to `stop`, a bounded number at a time, so that conversions stay in the cache."""
-        limit = max(1, min(limit, CHUNK_VALUES // max(self.columns, 1)))
+        limit = max(1, min(limit, values // max(self.columns, 1)))
         first = start
         while start < stop:
             # Labels are discovered on a slow path, so the first chunk is never a long one.

@@ -100,6 +100,8 @@ class Vocabulary:
             return (
                 label - self.first if isinstance(label, int) and 0 <= label - self.first < self.size else -1
             )
+        if isinstance(self._index, dict):
+            return int(self._index.get(label, -1))
         return int(self.find(as_array([label]))[0])
 
     def extend(self, labels: Array) -> None:
@@ -150,6 +152,11 @@ class Extension:
         if fresh.size and (known.first is None or fresh.first != known.first + known.size):
             return None
         return known.first
+
+    def code(self, label: Label) -> int:
+        """The code of a label, or -1."""
+        code = self.fresh.code(label)
+        return self.known.code(label) if code < 0 else self.known.size + code
 
     def encode(self, labels: Array) -> Array:
         """The code of each label. New ones are numbered in sorted order, which keeps 0..K-1 consecutive."""
