@@ -147,7 +147,7 @@ def test_extreme_integer_labels():
 
 
 @pytest.mark.parametrize("bad", [4, 3, -1, 2**40])
-@pytest.mark.parametrize("n", [1, 300, 200_000])
+@pytest.mark.parametrize("n", [1, 300, 2000, 200_000])
 def test_a_label_out_of_range(bad, n):
     cm = ff.Confusion(3).update([0], [0])
     good, wrong = np.ones(n, np.int64), np.r_[np.ones(n - 1, np.int64), bad]

@@ -89,6 +89,7 @@ class PairCounter(Leaf):
                 if not (np.can_cast(truth.dtype, _INT64) and np.can_cast(pred.dtype, _INT64)):
                     return False
                 truth, pred = truth.astype(_INT64), pred.astype(_INT64)
+            truth, pred = truth.ravel(), pred.ravel()  # Makes them contiguous.
             counted: int = count_pairs[_INT64](
                 truth, pred, first, vocabulary.size, reader.ignoring, reader.ignore, table.cells
             )

@@ -1,5 +1,6 @@
 """The counts behind `Confusion`, indexed by label code."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,6 @@ from fourfold.metrics.formulas import Counts, complete
 
 AUTO_MATRIX = 2048
 MAX_MATRIX = 32_768
-
-_ONES = np.ones(64)
 
 
 class Table:
@@ -82,14 +81,19 @@ class Table:
 
     def summary(self, size: int) -> tuple[Counts, float, Array]:
         """The counts as floats, whose products cannot overflow; their total; and the rows of each class."""
-        if self.joint and self.carry is None and size <= len(_ONES):
-            # For a small matrix, a product takes a third of the time that a sum along an axis takes.
-            cells, ones = self.cells[:size, :size].astype(np.float64), _ONES[:size]
-            tp, true, predicted = cells.diagonal(), cells.dot(ones), ones.dot(cells)
-            total = true.dot(ones)
-            if total < 2**53:  # Or the subtractions would round.
-                fp = predicted - tp
-                occurrences = true + fp
-                return Counts(tp, fp, true - tp, total - occurrences), float(total), occurrences
+        if self.joint and 0 < size <= 12:  # One product costs less than a dozen NumPy calls.
+            sums = _summing_matrix(size).dot(self.cells[:size, :size].astype(np.float64).ravel())
+            counts = Counts(
+                sums[:size], sums[size : 2 * size], sums[2 * size : 3 * size], sums[3 * size : 4 * size]
+            )
+            return counts, sums.item(-1), sums[4 * size : -1]
         counts = Counts(*np.array(self.counts(size), np.float64))
         return counts, sum((counts.tp + counts.fn).tolist(), 0.0), counts.tp + counts.fp + counts.fn
+
+
+@functools.cache
+def _summing_matrix(size: int) -> Array:
+    """Which cells of a flat matrix add up to each class's TP, FP, FN, TN and rows, and to the total."""
+    true, predicted = np.indices((size, size)).reshape(2, 1, -1) == np.arange(size)[:, None]
+    cells = [true & predicted, ~true & predicted, true & ~predicted, ~true & ~predicted, true | predicted]
+    return np.vstack([*cells, np.ones(size * size)])

@@ -204,7 +204,7 @@ class Tally:
             truth, pred = np.ascontiguousarray(truth, dtype), np.ascontiguousarray(pred, dtype)
             counted = count_binary[truth.dtype](truth, pred, table.cells)
         else:
-            truth, pred = truth.astype(np.int64, copy=False), pred.astype(np.int64, copy=False)
+            truth, pred = np.ascontiguousarray(truth, np.int64), np.ascontiguousarray(pred, np.int64)
             counted = count_pairs[table.cells.dtype](
                 truth, pred, first, size, reader.ignoring, reader.ignore, table.cells
             )

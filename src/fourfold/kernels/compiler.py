@@ -14,7 +14,7 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ARGUMENT = re.compile(r"(const )?(strided )?(\w+)(\[[:,]+\])?")
+_ARGUMENT = re.compile(r"(const )?(\w+)(\[[:,]+\])?")
 _unregistered: list[Callable[..., Any]] = []
 _compiling = threading.RLock()
 
@@ -49,7 +49,7 @@ class Kernel(dict[Any, Callable[..., Any]]):
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
     """Declare a kernel's arguments, as in `"const T[:,:], int64, float64[:]"`.
 
-    Arrays are C-contiguous unless marked `strided`. A `const` one may be read-only, as Arrow's are.
+    Arrays are C-contiguous. A `const` one may be read-only, as Arrow's are.
     """
     return lambda function: Kernel(function, signature)
 
@@ -66,12 +66,10 @@ def _compile(function: Any, signature: str, generic: str) -> Callable[..., Any]:
     while _unregistered:
         numba.extending.register_jitable(inline="always")(_unregistered.pop())
     arguments = []
-    for const, strided, name, axes in _ARGUMENT.findall(signature):
+    for const, name, axes in _ARGUMENT.findall(signature):
         element = getattr(numba.types, generic if name == "T" else name)
         if axes:
-            element = numba.types.Array(
-                element, axes.count(":"), "A" if strided else "C", readonly=bool(const)
-            )
+            element = numba.types.Array(element, axes.count(":"), "C", readonly=bool(const))
         arguments.append(element)
 
     # Processes that cache different signatures under one name can corrupt it, so each gets its own.

@@ -9,8 +9,10 @@ import numpy as np
 from fourfold._types import Array
 from fourfold.kernels.compiler import helper, kernel
 
+_TILE = 512
 
-@kernel("const strided int64[:], const strided int64[:], int64, int64, boolean, int64, T[:,:]")
+
+@kernel("const int64[:], const int64[:], int64, int64, boolean, int64, T[:,:]")
 def count_pairs(
     truth: Array, pred: Array, first: int, size: int, ignoring: bool, ignore: int, table: Array
 ) -> int:
@@ -18,20 +20,31 @@ def count_pairs(
 
     Any other label returns -1 with the table as it was. Undoing is cheaper than checking beforehand.
     """
-    limit = np.uint64(size)
-    ignored = 0
-    for i in range(len(truth)):
-        if ignoring and truth[i] == ignore:
-            ignored += 1
-            continue
-        t, p = np.uint64(truth[i] - first), np.uint64(pred[i] - first)
-        if t >= limit or p >= limit:
-            for j in range(i):
-                if not (ignoring and truth[j] == ignore):
-                    table[truth[j] - first, pred[j] - first] -= 1
+    if not size:  # Ignored rows borrow the first cell, which an empty table lacks.
+        return -1 if len(truth) else 0
+    cells, width = table.reshape(-1), np.uint32(table.shape[1])
+    places = np.empty(_TILE, np.uint32)
+    counted = 0
+    for start in range(0, len(truth), _TILE):
+        # Checking a tile vectorises, and leaves a loop so short that its cache misses overlap.
+        true, predicted = truth[start : start + _TILE], pred[start : start + _TILE]
+        ignored = stray = 0
+        for i in range(len(true)):
+            t, p = true[i] - first, predicted[i] - first
+            kept = -np.int64(not (ignoring and true[i] == ignore))
+            ignored += kept + 1  # type: ignore[assignment]
+            stray |= (t | p | (size - 1 - t) | (size - 1 - p)) & kept
+            places[i] = (np.uint32(t) * width + np.uint32(p)) & np.uint32(kept)
+        if stray < 0:
+            for i in range(start):
+                if not (ignoring and truth[i] == ignore):
+                    table[truth[i] - first, pred[i] - first] -= 1
             return -1
-        table[t, p] += 1
-    return len(truth) - ignored
+        for i in range(len(true)):
+            cells[places[i]] += 1
+        cells[0] -= ignored
+        counted += len(true) - ignored
+    return counted
 
 
 @kernel("const T[:], const T[:], int64[:,:]")
