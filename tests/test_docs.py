@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 import fourfold as ff
 from tests import docs
@@ -23,7 +24,9 @@ def test_the_examples_run(page, tmp_path):
 
 def test_the_docstrings_are_right(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("Agg")
     results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
+    pyplot.close("all")
     assert sum(result.attempted for result in results) and not any(result.failed for result in results)
 
 
