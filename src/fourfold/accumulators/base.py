@@ -194,12 +194,15 @@ class Accumulator(ABC):
         return from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
-        shown = ", ".join(
-            f"{name}={value!r}" if name == "template" else f"{name}={show(value)}"
+        return f"<{self._signature()}: {self.count:,} rows>"
+
+    def _signature(self) -> str:
+        shown = (
+            value._signature() if name == "template" else f"{name}={show(value)}"
             for name, value in self._settings().items()
             if value not in (None, [], "raise", "auto")
         )
-        return f"<{type(self).__name__}({shown}): {self.count:,} rows>"
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def _description(self) -> dict[str, Any]:
         settings = self._settings()

@@ -73,7 +73,7 @@ class Reading:
         if average == "macro" and labels is None and 0 < len(self.usual.tp) <= 256:
             # Read on every training step, so spare it the dozen NumPy calls that undefined values need.
             values = (formula(self.usual) if option is None else formula(self.usual, option)).tolist()
-            if math.isfinite(total := sum(values)):
+            if math.isfinite(total := math.fsum(values)):
                 return total / len(values)
         counts = self._select(metric, labels)
         if fill is None and average is not None and not self.total:
