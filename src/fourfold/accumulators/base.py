@@ -299,6 +299,7 @@ class Leaf(Accumulator):
 
     _rules: LabelRules
     _ignore: Label | None
+    _multilabel = False
 
     def _read(self, y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, **keys: Any) -> Batch:
         for key in keys:

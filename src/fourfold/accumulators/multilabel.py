@@ -46,6 +46,8 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
     (0.75, 0.5, 0.25)
     """
 
+    _multilabel = True
+
     def __init__(
         self,
         labels: int | Iterable[Any],

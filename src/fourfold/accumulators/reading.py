@@ -22,7 +22,7 @@ from fourfold.metrics.formulas import (
     complete,
     weighted_kappa,
 )
-from fourfold.metrics.names import LABEL_SETS, Metric
+from fourfold.metrics.names import LABEL_SETS, ROW_SHARES, Metric
 
 _ACCURACY = Metric("accuracy")
 
@@ -141,7 +141,7 @@ class Reading:
         estimate = self.value(metric, None)
         if math.isnan(estimate):
             return intervals.UNDEFINED
-        if metric.name in ("accuracy", "error_rate", "top_k_accuracy"):
+        if metric.name in ROW_SHARES:
             return intervals.wilson(round(estimate * self.total), self.total, level)
         # Pooled over classes, only these count each row once, as Wilson's interval assumes.
         once = metric.average == "micro" and metric.name in ("precision", "recall", "fdr", "fnr")

@@ -22,7 +22,7 @@ from fourfold.metrics import calibration, ranking, thresholds
 from fourfold.metrics.intervals import UNDEFINED, unsupported
 from fourfold.metrics.names import CALIBRATION, RANKING, Metric, parse
 
-_WIDE = 0.01
+WIDE_BOUNDS = 0.01
 
 
 class Scores(Scorekeeper, stored_as="Scores"):
@@ -157,9 +157,9 @@ class Scores(Scorekeeper, stored_as="Scores"):
 
     def _rank(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None = None) -> Any:
         value, low, high = self._measure(metric, labels, fill)
-        if metric.name != "ks" and (high - low > _WIDE).any():
+        if metric.name != "ks" and (high - low > WIDE_BOUNDS).any():
             warnings.warn(
-                f"binning leaves {metric.name} uncertain by more than {_WIDE}: see bounds(). "
+                f"binning leaves {metric.name} uncertain by more than {WIDE_BOUNDS}: see bounds(). "
                 "Raise max_bins, or clip outlying scores",
                 RuntimeWarning,
                 stacklevel=3,

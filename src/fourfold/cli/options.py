@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fourfold import Confusion, InputError, MergeError, Scores, StateError
+from fourfold.reporting.wording import printable
 from fourfold.tables.spelling import as_integer
 
 
@@ -109,5 +110,4 @@ def plain_errors() -> Iterator[None]:
 
 def warn(message: str) -> None:
     """Write one line to standard error. Control characters from the user's data are spelled out."""
-    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
-    print(f"fourfold: {printable}", file=sys.stderr)
+    print(f"fourfold: {printable(message)}", file=sys.stderr)

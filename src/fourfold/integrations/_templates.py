@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from fourfold._errors import InputError
-from fourfold.accumulators.base import A, Accumulator, Leaf
-from fourfold.accumulators.multilabel import MultiLabel
+from fourfold.accumulators.base import A, Accumulator
 from fourfold.inputs.rows import show
 
 
@@ -15,10 +14,6 @@ def start_from(template: A, names: Sequence[str]) -> A:
     accumulator = template.empty()
     accumulator.compute(*names)
     return accumulator
-
-
-def is_multilabel(leaf: Leaf) -> bool:
-    return isinstance(leaf, MultiLabel) or bool(leaf._settings().get("multilabel"))
 
 
 def require_no_keys(template: Accumulator, framework: str) -> None:

@@ -9,9 +9,8 @@ from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.inputs.rows import show
-from fourfold.inputs.rules import LabelRules
 from fourfold.inputs.vocabulary import Vocabulary
-from fourfold.integrations._templates import is_multilabel, require_no_keys, start_from
+from fourfold.integrations._templates import require_no_keys, start_from
 from fourfold.metrics.names import parse
 
 with needs_extra("river"):
@@ -39,12 +38,11 @@ class Metric(ClassificationMetric):
         self.template, self.name = template.empty(), name  # river clones from attributes of these names.
         require_no_keys(template, "river")
         leaf = template._leaf()
-        settings = leaf._settings()
-        self._multilabel, self._reads_logits = is_multilabel(leaf), settings.get("kind") == "logit"
+        settings, rules = leaf._settings(), leaf._rules
+        self._multilabel, self._reads_logits = leaf._multilabel, settings.get("kind") == "logit"
         self._reads_labels = isinstance(leaf, Confusion | MultiLabel) and (
             settings["threshold"] is None and not settings.get("top_k")
         )
-        rules = LabelRules(settings["labels"], settings.get("positive"), settings["ignore"], "raise")
         self._labels = None if rules.declared is None else rules.declared.labels.tolist()
         each_class = settings.get("top_k") or ("kind" in settings and len(self._labels or ()) > 2)
         self._positive = None if each_class else rules.positive_among(rules.declared or Vocabulary())

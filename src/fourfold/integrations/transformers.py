@@ -4,7 +4,7 @@ from typing import Any
 
 from fourfold._errors import InputError
 from fourfold.accumulators.base import Accumulator
-from fourfold.integrations._templates import is_multilabel, require_no_keys, start_from
+from fourfold.integrations._templates import require_no_keys, start_from
 from fourfold.metrics.formulas import fill_setting
 
 __all__ = ["ComputeMetrics"]
@@ -38,7 +38,7 @@ class ComputeMetrics:
         self.accumulator = start_from(template, names)
         require_no_keys(template, "the Trainer")
         leaf = template._leaf()
-        if leaf._traits.get("labels") == "strings" and not is_multilabel(leaf):
+        if leaf._traits.get("labels") == "strings" and not leaf._multilabel:
             raise InputError("the template names classes by strings, but the Trainer gives ids. Use the ids")
         self._names, self._class_axis, self._fill = names, class_axis, fill_setting(zero_division)
         self.reset()

@@ -11,6 +11,7 @@ from fourfold.metrics.formulas import OVERALL, PER_CLASS
 AVERAGES = ("binary", "micro", "macro", "weighted", "samples")
 RANKING = ("roc_auc", "average_precision", "ks")
 CALIBRATION = ("log_loss", "brier", "ece")
+ROW_SHARES = ("accuracy", "error_rate", "top_k_accuracy")
 LABEL_SETS = ("subset_accuracy", "hamming_loss")
 
 _LOWER_IS_BETTER = frozenset(

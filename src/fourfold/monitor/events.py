@@ -69,7 +69,7 @@ class EventReader:
             raise InputError(f"y_true, y_pred, time, id and by are names of fields; got {show(names)}")
         if fields.y_true == fields.y_pred:
             raise InputError(f"the truth and the prediction are both {fields.y_true!r}. Name two fields")
-        if not isinstance(template, Confusion | Scores) or template._settings().get("multilabel"):
+        if not isinstance(template, Confusion | Scores) or template._multilabel:
             raise InputError(
                 f"template must be a Confusion or Scores with one label a row; got {show(template)}. "
                 "The monitor adds the windows and slices"

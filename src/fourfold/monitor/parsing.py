@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from fourfold._errors import needs_extra
+from fourfold.tables.lines import decode
 
 LINE_LIMIT = 2**20
 
@@ -44,7 +45,7 @@ class Parser:
         return structure, msgspec.json.Decoder(structure).decode, msgspec.DecodeError
 
     def _parse_text(self, lines: list[Any], bad: dict[int, Bad]) -> dict[str, list[Any]]:
-        structure, decode, refusal = self._quick
+        structure, decoder, refusal = self._quick
         if max(map(len, lines), default=0) > LINE_LIMIT:
             rest = (line if len(line) <= LINE_LIMIT else b"" for line in lines)
         else:
@@ -52,7 +53,7 @@ class Parser:
         events: list[Any] = []
         while len(events) < len(lines):
             try:
-                events.extend(map(decode, rest))  # What came before a failure stays in the list.
+                events.extend(map(decoder, rest))  # What came before a failure stays in the list.
             except (refusal, ValueError, RecursionError):
                 record = _record(lines[len(events)], len(events), bad)
                 events.append(structure(*map(record.get, self._fields)))
@@ -69,7 +70,7 @@ def _record(item: Any, row: int, bad: dict[int, Bad]) -> Mapping[str, Any]:
         if len(item) > LINE_LIMIT:
             bad[row] = Bad("too_long", "the line is longer than 1 MiB")
             return {}
-        text = (item if isinstance(item, str) else _decode(item)).lstrip("\ufeff").strip()
+        text = (item if isinstance(item, str) else decode(item)).lstrip("\ufeff").strip()
         if not text:
             bad[row] = Bad("blank")
             return {}
@@ -85,10 +86,3 @@ def _record(item: Any, row: int, bad: dict[int, Bad]) -> Mapping[str, Any]:
         return item
     bad[row] = Bad("malformed", f"an event is one JSON object or dict, and this is a {type(item).__name__}")
     return {}
-
-
-def _decode(line: bytes | bytearray) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        return line.decode("cp1252", "backslashreplace")

@@ -13,7 +13,7 @@ from fourfold.accumulators.windowed import Windowed
 from fourfold.inputs.rows import show
 from fourfold.inputs.times import SECOND, read_span
 from fourfold.metrics.formulas import PROPORTIONS
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import ROW_SHARES, parse
 from fourfold.monitor.counting import settle_labels
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _HELP = {
     "support": "The rows that the metrics rest on.",
 }
 # Resampling every slice at every scrape would take seconds, so slices get the intervals that have a formula.
-_QUICK_INTERVALS = (*PROPORTIONS, "accuracy", "error_rate", "top_k_accuracy", "roc_auc", "log_loss", "brier")
+_QUICK_INTERVALS = (*PROPORTIONS, *ROW_SHARES, "roc_auc", "log_loss", "brier")
 
 
 class Collector:

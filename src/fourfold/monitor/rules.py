@@ -16,7 +16,7 @@ from fourfold.inputs.rows import show
 from fourfold.inputs.times import read_span, spell_span
 from fourfold.metrics.formulas import PER_CLASS, PROPORTIONS, Counts
 from fourfold.metrics.intervals import z_score
-from fourfold.metrics.names import CALIBRATION, RANKING, parse
+from fourfold.metrics.names import CALIBRATION, RANKING, ROW_SHARES, parse
 from fourfold.monitor.values import is_open
 
 _RULE = r"\s*([\w.]+)\s*([<>])=?\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)(?:\s+over\s+(.+?))?\s*"
@@ -121,7 +121,7 @@ class Rule:
 
     def _trials(self, total: Any) -> float | None:
         """The number of rows that the metric is a share of, if it is one."""
-        if self._metric.name in ("accuracy", "error_rate", "top_k_accuracy"):
+        if self._metric.name in ROW_SHARES:
             return float(total.count)
         if self._metric.name in PROPORTIONS and self._metric.average == "binary":
             counts = Counts(*np.array([total.tp, total.fp, total.fn, total.tn]))

@@ -14,11 +14,11 @@ from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.scores import Scores
 from fourfold.metrics.formulas import PER_CLASS, PROPORTIONS, Counts
 from fourfold.metrics.intervals import wilson
-from fourfold.metrics.names import CALIBRATION, RANKING, Metric, parse
+from fourfold.metrics.names import CALIBRATION, RANKING, ROW_SHARES, Metric, parse
 from fourfold.reporting import wording
 
 LEVEL = 0.95
-_NEVER_RESAMPLED = ("accuracy", "error_rate", "subset_accuracy", "top_k_accuracy", *RANKING, *CALIBRATION)
+_NEVER_RESAMPLED = (*ROW_SHARES, "subset_accuracy", *RANKING, *CALIBRATION)
 
 
 class Estimate(NamedTuple):
@@ -51,7 +51,7 @@ class Classifier:
         decisions = self.leaf if self.scores is None else self.scores._counted()
         assert isinstance(decisions, Confusion | MultiLabel)
         self.decisions, self.threshold = decisions, decisions._threshold
-        self.multilabel = isinstance(decisions, MultiLabel)
+        self.multilabel = leaf._multilabel
         self.noun, self.nouns = ("label", "labels") if self.multilabel else ("class", "classes")
         self.labels: list[Label] = list(decisions.labels)
         self.counts = decisions.counts()

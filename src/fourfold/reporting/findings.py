@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fourfold.accumulators.scores import WIDE_BOUNDS
 from fourfold.metrics.names import RANKING, parse
 from fourfold.reporting import curves, wording
 from fourfold.reporting.breakdown import Breakdown
@@ -246,6 +247,6 @@ def _binning(view: View) -> Findings:
         if view.whole.scores is None or parse(name).name not in RANKING:
             continue
         low, high = view.whole.scores.bounds(name)
-        if high - low > 0.01:
+        if high - low > WIDE_BOUNDS:
             detail = f"Its exact value is from {wording.span((low, high))}. Raise max_bins, or clip outliers."
             yield Finding("binning", f"Binning leaves {wording.metric(name)} uncertain.", detail)

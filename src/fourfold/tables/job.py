@@ -59,7 +59,7 @@ class Job:
 
     @cached_property
     def multilabel(self) -> bool:
-        return bool(self.settings.get("multilabel", "positive" not in self.settings))
+        return bool(self.template._leaf()._multilabel)
 
     @cached_property
     def scored(self) -> bool:

@@ -68,7 +68,7 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
-def decode(text: bytes) -> str:
+def decode(text: bytes | bytearray) -> str:
     """Read UTF-8, or else cp1252. Deciding for each cell means that no earlier block has a say."""
     try:
         return text.decode()
