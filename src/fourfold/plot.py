@@ -13,10 +13,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fourfold._errors import InputError, needs_extra
+from fourfold._errors import InputError, needs_extra, show
 from fourfold._types import Array
 from fourfold.accumulators.base import Accumulator
-from fourfold.inputs.rows import show
 from fourfold.reporting import curves, wording
 from fourfold.reporting.chart import Axis, Chart
 from fourfold.reporting.classifier import Classifier, measure

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import fourfold as ff
-from fourfold.inputs.adapters import as_column
+from fourfold.inputs.containers.adapters import as_column
 
 
 def chunked(values, kind=None):

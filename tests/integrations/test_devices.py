@@ -8,7 +8,7 @@ import sklearn.metrics as sk
 import torch
 
 import fourfold as ff
-from fourfold.inputs import tensors
+from fourfold.inputs.containers import tensors
 from fourfold.integrations.torch import all_merge
 
 

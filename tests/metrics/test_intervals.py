@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import fourfold as ff
-from fourfold.metrics.formulas import OVERALL, PER_CLASS
+from fourfold.metrics.lists import OVERALL, PER_CLASS
 
 BINARY = np.array([[0.72, 0.08], [0.04, 0.16]])
 FOUR = np.array([[40, 4, 3, 1], [3, 20, 2, 1], [1, 2, 11, 2], [1, 1, 1, 7]]) / 100

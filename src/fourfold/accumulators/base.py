@@ -7,13 +7,12 @@ from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from fourfold._errors import InputError, MergeError, StateError
+from fourfold._errors import InputError, MergeError, StateError, show
 from fourfold._types import Array, Label, Traits
-from fourfold.inputs.adapters import as_row
 from fourfold.inputs.batch import Batch, read_batch
-from fourfold.inputs.rows import show
-from fourfold.inputs.rules import LabelRules
-from fourfold.inputs.tensors import unwrap
+from fourfold.inputs.containers.adapters import as_row
+from fourfold.inputs.containers.tensors import unwrap
+from fourfold.inputs.labels.rules import LabelRules
 from fourfold.metrics.formulas import fill_setting
 from fourfold.metrics.intervals import level_setting
 from fourfold.metrics.names import Metric, parse

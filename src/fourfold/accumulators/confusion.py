@@ -5,16 +5,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
 from fourfold.accumulators.methods import PerClassMethods
 from fourfold.accumulators.pair_counter import PairCounter
 from fourfold.accumulators.reading import Reading
 from fourfold.accumulators.table import AUTO_MATRIX
-from fourfold.inputs.adapters import as_column
-from fourfold.inputs.rows import show
-from fourfold.inputs.rules import label_setting
-from fourfold.inputs.tensors import to_numpy
+from fourfold.inputs.containers.adapters import as_column
+from fourfold.inputs.containers.tensors import to_numpy
+from fourfold.inputs.labels.rules import label_setting
 from fourfold.metrics.formulas import Counts, fill_setting
 from fourfold.metrics.intervals import unsupported
 from fourfold.metrics.names import Metric

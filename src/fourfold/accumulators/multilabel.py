@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array, Label, Traits
 from fourfold.accumulators.base import Commit, Leaf
 from fourfold.accumulators.label_counts import LabelCounts
@@ -15,13 +15,14 @@ from fourfold.accumulators.reading import formula_of
 from fourfold.inputs import reduce
 from fourfold.inputs.batch import CHUNK_ROWS, Batch
 from fourfold.inputs.indicators import as_event, flags, indicator_rules, read_indicators, sift_cells
-from fourfold.inputs.rows import Rows, show
-from fourfold.inputs.rules import label_list, threshold_setting
-from fourfold.inputs.vocabulary import as_array, as_label
+from fourfold.inputs.labels.rules import label_list, threshold_setting
+from fourfold.inputs.labels.vocabulary import as_array, as_label
+from fourfold.inputs.rows import Rows
 from fourfold.kernels.threads import share_out
 from fourfold.metrics import intervals
-from fourfold.metrics.formulas import OVERALL, PER_CLASS, Counts, averaged
-from fourfold.metrics.names import LABEL_SETS, Metric
+from fourfold.metrics.formulas import Counts, averaged
+from fourfold.metrics.lists import LABEL_SETS, OVERALL, PER_CLASS
+from fourfold.metrics.names import Metric
 from fourfold.state.format import State, require
 
 _CHUNK_CELLS = 1 << 17  # A chunk is read several times over, so it should stay in the cache.

@@ -6,10 +6,10 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.inputs.adapters import as_column
 from fourfold.inputs.batch import read_batch
-from fourfold.inputs.rules import LabelRules, label_setting, matches
-from fourfold.inputs.tensors import to_numpy
+from fourfold.inputs.containers.adapters import as_column
+from fourfold.inputs.containers.tensors import to_numpy
+from fourfold.inputs.labels.rules import LabelRules, label_setting, matches
 
 
 def outcomes(y_true: Any, y_pred: Any, positive: Any = 1) -> Array:

@@ -5,16 +5,16 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fourfold._errors import InputError, MergeError
+from fourfold._errors import InputError, MergeError, show
 from fourfold._types import Array, Label, Traits
 from fourfold.accumulators.base import Commit, Leaf, together
 from fourfold.accumulators.table import AUTO_MATRIX, MAX_MATRIX, Table
 from fourfold.accumulators.tally import MAX_DISCOVERED, Reader, Tally, tally_groups
 from fourfold.inputs.batch import CHUNK_ROWS, CHUNK_VALUES, Batch
+from fourfold.inputs.labels.rules import LabelRules, label_list, threshold_setting, unboxed
+from fourfold.inputs.labels.vocabulary import Extension, Vocabulary, as_array, as_label
 from fourfold.inputs.reduce import as_float32
-from fourfold.inputs.rows import MAX_WEIGHT, show
-from fourfold.inputs.rules import LabelRules, label_list, threshold_setting, unboxed
-from fourfold.inputs.vocabulary import Extension, Vocabulary, as_array, as_label
+from fourfold.inputs.rows import MAX_WEIGHT
 from fourfold.kernels.argmax import argmax
 from fourfold.kernels.counting import count_pairs
 from fourfold.kernels.threads import share_out

@@ -6,23 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
 from fourfold.accumulators.table import Table
-from fourfold.inputs.rows import show
-from fourfold.inputs.rules import label_list
-from fourfold.inputs.vocabulary import Vocabulary, as_array, kind_of
+from fourfold.inputs.labels.rules import label_list
+from fourfold.inputs.labels.vocabulary import Vocabulary, as_array, kind_of
 from fourfold.metrics import intervals
-from fourfold.metrics.formulas import (
-    OVERALL,
-    PER_CLASS,
-    PROPORTIONS,
-    Counts,
-    averaged,
-    complete,
-    weighted_kappa,
-)
-from fourfold.metrics.names import LABEL_SETS, ROW_SHARES, Metric
+from fourfold.metrics.formulas import Counts, averaged, complete, weighted_kappa
+from fourfold.metrics.lists import LABEL_SETS, OVERALL, PER_CLASS, PROPORTIONS, ROW_SHARES
+from fourfold.metrics.names import Metric
 
 _ACCURACY = Metric("accuracy")
 
@@ -179,7 +171,9 @@ class Reading:
             return weighted_kappa(counts, rows, columns, draws, metric.option)
 
         is_mean = metric.average in ("macro", "weighted") and not metric.name.endswith("ratio")
-        return intervals.resampled(statistic, cells, estimate, level, unbias=is_mean)
+        return intervals.resampled(
+            statistic, cells, estimate, level, unbias=metric.definition.range if is_mean else None
+        )
 
 
 def binary_interval(metric: Metric, counts: Counts, estimate: float, level: float) -> tuple[float, float]:

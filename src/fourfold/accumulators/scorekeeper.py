@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fourfold._errors import InputError, MergeError
+from fourfold._errors import InputError, MergeError, show
 from fourfold._types import Array, Traits
 from fourfold.accumulators.base import Commit, Leaf
 from fourfold.accumulators.confusion import Confusion
@@ -15,10 +15,10 @@ from fourfold.accumulators.ledger import FEW_ROWS, Layout, Ledger, as_events
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.inputs.batch import CHUNK_ROWS, Batch
 from fourfold.inputs.indicators import as_event, indicator_rules, read_indicators
-from fourfold.inputs.rows import MAX_WEIGHT, show
-from fourfold.inputs.rules import LabelRules, threshold_setting
+from fourfold.inputs.labels.rules import LabelRules, threshold_setting
+from fourfold.inputs.labels.vocabulary import as_label
+from fourfold.inputs.rows import MAX_WEIGHT
 from fourfold.inputs.scores import FLOAT32, HIGHEST, LOWEST, Scored, ScoreReader
-from fourfold.inputs.vocabulary import as_label
 from fourfold.kernels.scoring import are_plain
 from fourfold.kernels.threads import share_out
 from fourfold.state.format import State, require

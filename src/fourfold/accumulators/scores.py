@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
 from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.ledger import Ledger
 from fourfold.accumulators.methods import average_setting
 from fourfold.accumulators.scorekeeper import Scorekeeper
-from fourfold.inputs.rows import show
-from fourfold.inputs.rules import label_list, label_setting, threshold_setting
+from fourfold.inputs.labels.rules import label_list, label_setting, threshold_setting
+from fourfold.inputs.labels.vocabulary import Vocabulary
 from fourfold.inputs.scores import FLOAT32
-from fourfold.inputs.vocabulary import Vocabulary
 from fourfold.metrics import calibration, ranking, thresholds
 from fourfold.metrics.intervals import UNDEFINED, unsupported
-from fourfold.metrics.names import CALIBRATION, RANKING, Metric, parse
+from fourfold.metrics.lists import CALIBRATION, RANKING
+from fourfold.metrics.names import Metric, parse
 
 WIDE_BOUNDS = 0.01
 
@@ -171,7 +171,12 @@ class Scores(Scorekeeper, stored_as="Scores"):
         with self._lock, np.errstate(all="ignore"):
             ledger, columns = self._current(), self._covered(metric, labels)
             groups = [columns] if metric.average == "micro" else [[column] for column in columns]
-            values = np.array([ranking.measure(metric.name, ledger.bins(group)) for group in groups])
+            values = np.array(
+                [
+                    metric.apply(b) if len((b := ledger.bins(group)).low) else [math.nan] * 3
+                    for group in groups
+                ]
+            )
             if fill is not None:
                 values[np.isnan(values)] = fill
             if metric.average is None:
@@ -224,7 +229,7 @@ class Scores(Scorekeeper, stored_as="Scores"):
 
     def _calibrated(self, metric: Metric, label: Any = None) -> float:
         with np.errstate(all="ignore"):
-            return calibration.measure(metric.name, *self._calibration(metric, label))
+            return float(metric.apply(_losses(self._calibration(metric, label))))
 
     def _calibration(self, metric: Metric, label: Any) -> tuple[Array, Array]:
         if self._kind == "rank":
@@ -349,9 +354,13 @@ class Scores(Scorekeeper, stored_as="Scores"):
                 "the scores of one row's classes are not independent, and are not kept together"
             )
         with np.errstate(all="ignore"):
-            if ranked:
-                return ranking.interval(metric.name, ledger.bins(columns), level)
-            low, high = calibration.interval(metric.name, *sums, level)
+            given = ledger.bins(columns) if ranked else _losses(sums)
+            if ranked and not len(given.low):
+                return UNDEFINED
+            estimate = float(metric.apply(given)[0] if ranked else metric.apply(given))
+            if math.isnan(estimate):
+                return UNDEFINED
+            low, high = metric.definition.limits(given, estimate, level)
         return low, min(high, 1.0) if metric.name == "brier" and self._width() <= 2 else high
 
 
@@ -359,3 +368,7 @@ def _refuse_top_k(metrics: Iterable[Metric]) -> None:
     for metric in metrics:
         if metric.name == "top_k_accuracy" and metric.option > 1:
             raise InputError(f"Scores does not count top-k accuracy. Use Confusion(top_k=({metric.option},))")
+
+
+def _losses(sums: Any) -> Any:
+    return calibration.Losses(*sums[0], sums[1])

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fourfold._errors import InputError, MergeError
+from fourfold._errors import InputError, MergeError, show
 from fourfold._types import Array, Traits
 from fourfold.accumulators.base import A, Commit, together
 from fourfold.accumulators.wrapper import Wrapper
-from fourfold.inputs.adapters import as_row
 from fourfold.inputs.batch import Batch
-from fourfold.inputs.rows import Rows, show
-from fourfold.inputs.vocabulary import Vocabulary, distinct
+from fourfold.inputs.containers.adapters import as_row
+from fourfold.inputs.labels.vocabulary import Vocabulary, distinct
+from fourfold.inputs.rows import Rows
 from fourfold.metrics.names import parse
 from fourfold.state.format import State, require
 

@@ -10,11 +10,11 @@ from fourfold._types import Array, Traits
 from fourfold.accumulators.table import Table
 from fourfold.inputs import reduce
 from fourfold.inputs.batch import CHUNK_ROWS, CHUNK_VALUES, Batch
-from fourfold.inputs.column import Column
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.containers.tensors import to_numpy
+from fourfold.inputs.labels.rules import LabelRules
+from fourfold.inputs.labels.vocabulary import Extension, Vocabulary
 from fourfold.inputs.rows import Labels, Rows
-from fourfold.inputs.rules import LabelRules
-from fourfold.inputs.tensors import to_numpy
-from fourfold.inputs.vocabulary import Extension, Vocabulary
 from fourfold.kernels.counting import count_binary, count_groups, count_pairs
 
 MAX_DISCOVERED = 1_000_000

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Traits
 from fourfold.accumulators.base import A, Commit, together
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.wrapper import Wrapper
 from fourfold.inputs import times
 from fourfold.inputs.batch import Batch
-from fourfold.inputs.rows import show
-from fourfold.inputs.vocabulary import Vocabulary, distinct
+from fourfold.inputs.labels.vocabulary import Vocabulary, distinct
 from fourfold.state.format import State, require
 
 MAX_BUCKETS = 1_000_000

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, Generic, Self
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array, Traits
 from fourfold.accumulators.base import A, Accumulator, Commit, Leaf, together
 from fourfold.inputs.batch import Batch
-from fourfold.inputs.rows import show
 
 
 class Wrapper(Accumulator, Generic[A]):

@@ -9,10 +9,10 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array, Label
-from fourfold.inputs.adapters import as_column
-from fourfold.inputs.column import Column
+from fourfold.inputs.containers.adapters import as_column
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.containers.tensors import move_last, to_numpy
 from fourfold.inputs.rows import Rows
-from fourfold.inputs.tensors import move_last, to_numpy
 from fourfold.kernels.counting import order_by_group
 
 CHUNK_ROWS = 1 << 16

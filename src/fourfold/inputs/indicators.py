@@ -6,13 +6,13 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.inputs.adapters import as_column, as_row
 from fourfold.inputs.batch import Batch
-from fourfold.inputs.column import Column, is_null
-from fourfold.inputs.label_sets import find_sets, from_sets, from_sparse
+from fourfold.inputs.containers.adapters import as_column, as_row
+from fourfold.inputs.containers.column import Column, is_null
+from fourfold.inputs.containers.tensors import move_last, to_numpy
+from fourfold.inputs.labels.rules import LabelRules, column_names, require_order
+from fourfold.inputs.labels.sets import find_sets, from_sets, from_sparse
 from fourfold.inputs.rows import Rows
-from fourfold.inputs.rules import LabelRules, column_names, require_order
-from fourfold.inputs.tensors import move_last, to_numpy
 
 _OR_SETS = "To name each row's labels instead, make the row a set"
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.inputs.column import Column
-from fourfold.inputs.tensors import cast, to_numpy, widen
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.containers.tensors import cast, to_numpy, widen
 from fourfold.kernels.argmax import argmax, rank_of
 
 

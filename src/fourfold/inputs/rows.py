@@ -1,23 +1,19 @@
 """A flat chunk of a batch, and the checks on its values. Errors name the row as the caller numbers it."""
 
 import re
-import reprlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, bad_entry, show
 from fourfold._types import Array, Label, Traits
-from fourfold.inputs.column import Column
-from fourfold.inputs.vocabulary import as_label, as_number, distinct, kind_of
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.labels.vocabulary import as_label, as_number, distinct, kind_of
 
 MAX_WEIGHT = 1e100  # Sums of weights, and products of two sums, stay finite.
 
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = 80
-show = _short.repr
 
 
 class Labels(NamedTuple):
@@ -51,8 +47,9 @@ class Rows:
         row = int(entry[0] if self.kept is None else self.kept[entry[0]])
         row = self.origin + row if isinstance(self.origin, int) else int(self.origin[row])
         place = row if len(self.shape) == 1 else tuple(map(int, np.unravel_index(row, self.shape)))
-        within = f", column {entry[1]}" if len(entry) > 1 else ""
-        return InputError(f"{argument} has {show(column.item(entry))} at row {place}{within}{remedy}")
+        return bad_entry(
+            argument, place, int(entry[1]) if len(entry) > 1 else None, column.item(entry), remedy
+        )
 
     def live(self, ignore: Label | None) -> "Array | None":
         """True where the mask keeps an entry and its truth is not `ignore`; None if nothing can drop one."""

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array, Traits
+from fourfold.inputs.containers.tensors import to_numpy
 from fourfold.inputs.indicators import sift_cells
-from fourfold.inputs.rows import Rows, show
-from fourfold.inputs.rules import LabelRules
-from fourfold.inputs.tensors import to_numpy
-from fourfold.inputs.vocabulary import Vocabulary
+from fourfold.inputs.labels.rules import LabelRules
+from fourfold.inputs.labels.vocabulary import Vocabulary
+from fourfold.inputs.rows import Rows
 from fourfold.kernels.scoring import log_odds
 
 LOWEST, HIGHEST = -1e-4, 1 + 1e-4  # Of a probability: a sum or a softmax in float32 can stray past 1.

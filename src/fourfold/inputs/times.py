@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array
-from fourfold.inputs.adapters import as_column
-from fourfold.inputs.column import Column
-from fourfold.inputs.rows import Rows, show
-from fourfold.inputs.vocabulary import as_label
+from fourfold.inputs.containers.adapters import as_column
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.labels.vocabulary import as_label
+from fourfold.inputs.rows import Rows
 
 SECOND = 1_000_000
 MAX_EPOCH = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.

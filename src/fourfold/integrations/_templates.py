@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold.accumulators.base import A, Accumulator
-from fourfold.inputs.rows import show
 
 
 def start_from(template: A, names: Sequence[str]) -> A:

@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from fourfold._errors import InputError, needs_extra
+from fourfold._errors import InputError, needs_extra, show
 from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
-from fourfold.inputs.rows import show
-from fourfold.inputs.vocabulary import Vocabulary
+from fourfold.inputs.labels.vocabulary import Vocabulary
 from fourfold.integrations._templates import require_no_keys, start_from
 from fourfold.metrics.names import parse
 

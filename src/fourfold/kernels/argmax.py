@@ -1,5 +1,7 @@
 """Reduces per-class scores. Ties go to the lowest column, and a row that holds NaN gives -1."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fourfold._types import Array
@@ -62,3 +64,35 @@ def rank_of(scores: Array, rows: Array, columns: Array, out: Array) -> None:
         for j in range(scores.shape[1]):
             ahead += (scores[row, j] > own) | ((scores[row, j] == own) & (j < column))
         out[i] = ahead
+
+
+def plan_argmax(example: Array) -> Callable[[Array, Array], int]:
+    """For matrices with the dtype and strides of `example`, a function `(scores, out)`.
+
+    It fills contiguous int64 `out` with each row's best column, or -1, and returns the number of those.
+    """
+
+    def run(scores: Array, out: Array) -> int:
+        out[:] = argmax(_widened(scores))
+        return int(np.count_nonzero(out < 0))
+
+    return run
+
+
+def plan_ranks(example: Array) -> Callable[[Array, Array, Array], None]:
+    """Likewise a function `(scores, columns, out)`: how many columns of row i come before `columns[i]`.
+
+    Both are contiguous int64. A column out of range, or a row with NaN, gives any number.
+    """
+
+    def run(scores: Array, columns: Array, out: Array) -> None:
+        scores = np.ascontiguousarray(_widened(scores))
+        rank_of[scores.dtype](scores, np.arange(len(out)), columns.clip(0, scores.shape[1] - 1), out)
+
+    return run
+
+
+def _widened(scores: Array) -> Array:
+    if scores.dtype.kind == "V":
+        return np.left_shift(scores.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+    return scores.astype(np.float32) if scores.itemsize == 2 else scores

@@ -14,7 +14,7 @@ import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_ARGUMENT = re.compile(r"(const )?(\w+)(\[[:,]+\])?")
+_ARGUMENT = re.compile(r"(const )?(strided )?(\w+)(\[[:,]+\])?")
 _unregistered: list[Callable[..., Any]] = []
 _compiling = threading.RLock()
 
@@ -26,7 +26,11 @@ if hasattr(os, "register_at_fork"):
 
 
 class Kernel(dict[Any, Callable[..., Any]]):
-    """A serial loop that releases the GIL. Call it, or `kernel[dtype]` if its signature has a `T`."""
+    """A serial loop that releases the GIL. Call it, or `kernel[dtypes]` if its signature has capitals.
+
+    There is one dtype for each distinct capital, in the order of the alphabet. None for one makes its
+    arguments None, and numba then drops the branches that test for that.
+    """
 
     def __init__(self, function: Callable[..., Any], signature: str) -> None:
         self.function = function
@@ -35,21 +39,33 @@ class Kernel(dict[Any, Callable[..., Any]]):
         """While set, it is used where there would otherwise be something to compile."""
 
     def __call__(self, *arguments: Any) -> Any:
-        return self[None](*arguments)
+        return self[()](*arguments)
 
-    def __missing__(self, dtype: Any) -> Callable[..., Any]:
+    def __missing__(self, dtypes: Any) -> Callable[..., Any]:
         if self.stand_in is not None:
             return self.stand_in
         with _compiling:
-            if dtype not in self:
-                self[dtype] = _compile(self.function, self.signature, np.dtype(dtype).name)
-            return self[dtype]
+            if dtypes not in self:
+                each = dtypes if isinstance(dtypes, tuple) else (dtypes,)
+                names = ["none" if dtype is None else np.dtype(dtype).name for dtype in each]
+                self[dtypes] = _compile(self.function, self.signature, names)
+            return self[dtypes]
+
+    def unchecked(self, *dtypes: Any) -> Callable[..., Any]:
+        """The kernel without numba's check of its arguments' types, which takes longer than 256 rows do.
+
+        The caller vouches for each array's dtype, axes and contiguity. It never calls back into Python.
+        """
+        compiled: Any = self[dtypes]
+        for overload in getattr(compiled, "overloads", {}).values():
+            return overload.entry_point  # type: ignore[no-any-return]
+        return compiled  # type: ignore[no-any-return]
 
 
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
-    """Declare a kernel's arguments, as in `"const T[:,:], int64, float64[:]"`.
+    """Declare a kernel's arguments, as in `"const T[:,:], int64, float64[:], U[:]"`.
 
-    Arrays are C-contiguous. A `const` one may be read-only, as Arrow's are.
+    Arrays are C-contiguous, unless they are `strided`. A `const` one may be read-only, as Arrow's are.
     """
     return lambda function: Kernel(function, signature)
 
@@ -60,22 +76,28 @@ def helper(function: Function) -> Function:
     return function
 
 
-def _compile(function: Any, signature: str, generic: str) -> Callable[..., Any]:
+def _compile(function: Any, signature: str, generics: list[str]) -> Callable[..., Any]:
     import numba.extending
 
+    if numba.config.DISABLE_JIT:
+        return np.errstate(all="ignore")(function)  # type: ignore[no-any-return]
     while _unregistered:
         numba.extending.register_jitable(inline="always")(_unregistered.pop())
+    parsed = _ARGUMENT.findall(signature)
+    capitals = dict(zip(sorted({name for *_, name, _ in parsed if name.isupper()}), generics, strict=False))
     arguments = []
-    for const, name, axes in _ARGUMENT.findall(signature):
-        element = getattr(numba.types, generic if name == "T" else name)
-        if axes:
-            element = numba.types.Array(element, axes.count(":"), "C", readonly=bool(const))
+    for const, strided, name, axes in parsed:
+        element = getattr(numba.types, capitals.get(name, name))
+        if axes and element is not numba.types.none:
+            element = numba.types.Array(
+                element, axes.count(":"), "A" if strided else "C", readonly=bool(const)
+            )
         arguments.append(element)
 
     # Processes that cache different signatures under one name can corrupt it, so each gets its own.
     named = types.FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ = f"{function.__name__}_{generic}"
-    options = {"nogil": True, "error_model": "numpy"}
+    named.__qualname__ = "_".join([function.__name__, *capitals.values()])
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         compiled = numba.njit(cache=True, **options)(named)
         _compile_through_cache(compiled, tuple(arguments))

@@ -1,11 +1,7 @@
-"""How well scores serve as probabilities.
-
-`losses` are the sums of log loss, its square, Brier's score and its square. A row of `bins` holds a
-calibration bin's negatives, its positives and the sum of its probabilities.
-"""
+"""How well scores serve as probabilities."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +9,23 @@ from fourfold._types import Array
 from fourfold.metrics import intervals
 
 
-def measure(name: str, losses: Array, bins: Array) -> float:
-    negatives, positives, predicted = bins.T
-    total = np.abs(positives - predicted).sum() if name == "ece" else losses[2 * (name == "brier")]
-    return float(total / (negatives + positives).sum())
+class Losses(NamedTuple):
+    """Sums over rows. They may have a leading axis of parts."""
+
+    log_loss: Any
+    log_loss_squares: Any
+    brier: Any
+    brier_squares: Any
+    bins: Array
+    """For each calibration bin its negatives, its positives and the sum of its probabilities."""
+
+    @property
+    def rows(self) -> Any:
+        return (self.bins[..., 0] + self.bins[..., 1]).sum(-1)
+
+
+def ece(sums: Losses) -> Any:
+    return np.abs(sums.bins[..., 1] - sums.bins[..., 2]).sum(-1) / sums.rows
 
 
 def curve(bins: Array) -> tuple[Array, Array]:
@@ -24,24 +33,19 @@ def curve(bins: Array) -> tuple[Array, Array]:
     return positives / (negatives + positives), predicted / (negatives + positives)
 
 
-def interval(name: str, losses: Array, bins: Array, level: float) -> tuple[float, float]:
-    estimate, rows = measure(name, losses, bins), bins[:, :2].sum()
-    if not rows:
-        return intervals.UNDEFINED
-    if name == "ece":
-        half = _ece_error(bins[bins[:, :2].any(1)], level)
-        return max(estimate - half, 0.0), min(estimate + half, 1.0)
+def around_mean(squares: float, rows: float, mean: float, level: float) -> tuple[float, float]:
     # One imagined row, 1 away from the mean, gives the interval width.
-    deviations = max(losses[2 * (name == "brier") + 1] - rows * estimate * estimate, 0.0) + 1
+    deviations = max(squares - rows * mean * mean, 0.0) + 1
     half = intervals.z_score(level) * math.sqrt(deviations) / float(rows)
-    return max(estimate - half, 0.0), estimate + half
+    return max(mean - half, 0.0), mean + half
 
 
-def _ece_error(bins: Array, level: float) -> float:
-    """How far all the bins' gaps move in resampling, which the ECE cannot exceed.
+def around_ece(sums: Losses, estimate: float, level: float) -> tuple[float, float]:
+    """From how far all the bins' gaps move in resampling, which the ECE cannot exceed.
 
     Resampling the ECE itself would never reach 0, since noise only adds to a sum of absolute values.
     """
+    bins = sums.bins[sums.bins[:, :2].any(1)]
     sizes = bins[:, :2].sum(1, keepdims=True)
     errors = (np.arange(2) - bins[:, 2:] / sizes).ravel()
     cells = (bins[:, :2] + 0.5).ravel()
@@ -50,4 +54,5 @@ def _ece_error(bins: Array, level: float) -> float:
         change = (draws / draws.sum(-1, keepdims=True) - cells / cells.sum()) * errors
         return np.abs(change[:, ::2] + change[:, 1::2]).sum(-1)
 
-    return intervals.resampled(moved, cells, 0.0, level)[1]
+    half = intervals.resampled(moved, cells, 0.0, level)[1]
+    return max(estimate - half, 0.0), min(estimate + half, 1.0)

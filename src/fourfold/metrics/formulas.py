@@ -1,4 +1,4 @@
-"""Every metric that follows from per-class counts.
+"""Per-class counts, the longer formulas over them, and averages.
 
 Counts are float arrays whose last axis runs over the classes, so one formula serves a state and a thousand
 resampled ones. 0/0 gives NaN; callers silence NumPy's warning about it.
@@ -43,46 +43,16 @@ def _others(values: Array) -> Array:
     return sums
 
 
-PROPORTIONS: dict[str, Callable[[Counts], tuple[Array, Array]]] = {
-    "precision": lambda c: (c.tp, c.tp + c.fp),
-    "recall": lambda c: (c.tp, c.tp + c.fn),
-    "specificity": lambda c: (c.tn, c.tn + c.fp),
-    "npv": lambda c: (c.tn, c.tn + c.fn),
-    "fpr": lambda c: (c.fp, c.fp + c.tn),
-    "fnr": lambda c: (c.fn, c.fn + c.tp),
-    "fdr": lambda c: (c.fp, c.fp + c.tp),
-    "false_omission_rate": lambda c: (c.fn, c.fn + c.tn),
-    "jaccard": lambda c: (c.tp, c.tp + c.fp + c.fn),
-    "prevalence": lambda c: (c.tp + c.fn, c.tp + c.fn + c.fp + c.tn),
-}
-"""Metrics that are a share of rows, as (successes, trials). They get Wilson's interval."""
+def both_classes(c: Counts) -> Counts:
+    """Add an axis over two classes: the one that was counted, and the rest."""
+    return Counts(*(np.stack(pair, -1) for pair in zip(c, c[::-1], strict=True)))
 
 
-def _share(name: str) -> Callable[[Counts], Array]:
-    parts = PROPORTIONS[name]
-    return lambda c: np.divide(*parts(c))
-
-
-_recall, _specificity = _share("recall"), _share("specificity")
-
-
-def _fbeta(c: Counts, beta: float) -> Any:
+def fbeta(c: Counts, beta: float) -> tuple[Array, Array]:
     if beta > 1e100:
-        return _recall(c)
-    hits = c.tp + c.tp if beta == 1 else (1 + beta * beta) * c.tp
-    return hits / (hits + (c.fn if beta == 1 else beta * beta * c.fn) + c.fp)
-
-
-PER_CLASS: dict[str, Callable[..., Array]] = {
-    **{name: _share(name) for name in PROPORTIONS},
-    "fbeta": _fbeta,
-    "youden": lambda c: _recall(c) + _specificity(c) - 1,
-    "markedness": lambda c: c.tp / (c.tp + c.fp) + c.tn / (c.tn + c.fn) - 1,
-    "gmean": lambda c: np.sqrt(_recall(c) * _specificity(c)),
-    "positive_likelihood_ratio": lambda c: _recall(c) / (c.fp / (c.fp + c.tn)),
-    "negative_likelihood_ratio": lambda c: c.fn / (c.fn + c.tp) / _specificity(c),
-    "diagnostic_odds_ratio": lambda c: c.tp * c.tn / (c.fp * c.fn),
-}
+        return c.tp, c.tp + c.fn
+    hits = (1 + beta * beta) * c.tp
+    return hits, hits + beta * beta * c.fn + c.fp
 
 
 def _covariance(c: Counts) -> Any:
@@ -90,23 +60,17 @@ def _covariance(c: Counts) -> Any:
     return (c.tp * c.tn - c.fp * c.fn).sum(-1)
 
 
-def _mcc(c: Counts) -> Any:
+def mcc(c: Counts) -> Any:
     true, predicted = ((c.tp + c.fn) * (c.fp + c.tn)).sum(-1), ((c.tp + c.fp) * (c.fn + c.tn)).sum(-1)
     return np.clip(_covariance(c) / true / np.sqrt(predicted / true), -1, 1)
 
 
-def _balanced_accuracy(c: Counts) -> Any:
-    return np.nansum(_recall(c), -1) / (c.tp + c.fn > 0).sum(-1)
+def balanced_accuracy(c: Counts) -> Any:
+    return np.nansum(c.tp / (c.tp + c.fn), -1) / (c.tp + c.fn > 0).sum(-1)
 
 
-OVERALL: dict[str, Callable[[Counts], Array]] = {
-    "accuracy": lambda c: c.tp.sum(-1) / (c.tp + c.fn).sum(-1),
-    "error_rate": lambda c: c.fn.sum(-1) / (c.tp + c.fn).sum(-1),
-    "balanced_accuracy": _balanced_accuracy,
-    "mcc": _mcc,
-    "kappa": lambda c: _covariance(c) / ((c.tp + c.fn) * (c.fn + c.tn)).sum(-1),
-}
-"""Metrics of all the classes together, for rows that have one label each."""
+def kappa(c: Counts) -> Any:
+    return _covariance(c) / ((c.tp + c.fn) * (c.fn + c.tn)).sum(-1)
 
 
 def weighted_kappa(c: Counts, rows: Array, columns: Array, cells: Array, weights: str) -> Any:

@@ -38,15 +38,19 @@ def wilson(successes: float, trials: float, level: float) -> tuple[float, float]
 
 
 def resampled(
-    statistic: Callable[[Array], Any], cells: Array, estimate: float, level: float, unbias: bool = False
+    statistic: Callable[[Array], Any],
+    cells: Array,
+    estimate: float,
+    level: float,
+    unbias: tuple[float, float] | None = None,
 ) -> tuple[float, float]:
     """The Bayesian bootstrap: quantiles of `statistic` over seeded Dirichlet draws of smoothed counts.
 
     `statistic` maps (draws, cells) to (draws,) and must not depend on their scale. The interval is widened
     to hold `estimate`, which smoothing can leave outside when it is at the end of its range.
 
-    `unbias` is for a mean over classes of values from -1 to 1. Each small class biases it a little, and
-    unlike the noise, that does not average out. The draws have the bias twice: the estimate's, and their own.
+    `unbias` is the range of a mean over classes. Each small class biases such a mean a little, and unlike
+    the noise, that does not average out. The draws have the bias twice: the estimate's, and their own.
     """
     if math.isnan(estimate):
         return UNDEFINED
@@ -64,7 +68,7 @@ def resampled(
         return UNDEFINED
     if unbias:
         bias = values.mean() - statistic(cells[None])[0]
-        values = np.clip(values - 2 * bias, 0 if values.min() >= 0 else -1, 1)
+        values = np.clip(values - 2 * bias, max(unbias[0], 0) if values.min() >= 0 else unbias[0], unbias[1])
     low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
     return min(float(low), estimate), max(float(high), estimate)
 

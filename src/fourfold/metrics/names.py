@@ -6,40 +6,31 @@ import re
 from typing import Any, NamedTuple
 
 from fourfold._errors import InputError
-from fourfold.metrics.formulas import OVERALL, PER_CLASS
+from fourfold.metrics.registry import REGISTRY, Definition
 
 AVERAGES = ("binary", "micro", "macro", "weighted", "samples")
-RANKING = ("roc_auc", "average_precision", "ks")
-CALIBRATION = ("log_loss", "brier", "ece")
-ROW_SHARES = ("accuracy", "error_rate", "top_k_accuracy")
-LABEL_SETS = ("subset_accuracy", "hamming_loss")
-
-_LOWER_IS_BETTER = frozenset(
-    {
-        "error_rate",
-        "fpr",
-        "fnr",
-        "fdr",
-        "false_omission_rate",
-        "negative_likelihood_ratio",
-        "hamming_loss",
-        *CALIBRATION,
-    }
-)
-_PLAIN = (*(name for name in PER_CLASS if name != "fbeta"), *OVERALL, *RANKING, *CALIBRATION, *LABEL_SETS)
+_WITH_OPTION = ("fbeta", "top_k_accuracy")  # These are spelled with it, as "f2" and "top5_accuracy".
 
 
 class Metric(NamedTuple):
     name: str
-    """The name of the method."""
+    """Its name in the registry."""
     average: str | None = "binary"
     """"binary" also where the string has no average."""
     option: Any = None
     """F's beta, top-k's k, or kappa's weights."""
 
     @property
+    def definition(self) -> Definition:
+        return REGISTRY[self.name]
+
+    @property
     def higher_is_better(self) -> bool:
-        return self.name not in _LOWER_IS_BETTER
+        return self.definition.higher_is_better
+
+    def apply(self, given: Any) -> Any:
+        """The formula, with the option."""
+        return self.definition.apply(given, self.option)
 
 
 def parse(text: str) -> Metric:
@@ -55,8 +46,8 @@ def _parse(text: str) -> Metric:
     stem, _, average = text.rpartition("_")
     if average not in AVERAGES:
         stem, average = text, "binary"
-    if stem in _PLAIN or stem == "sensitivity":
-        return Metric("recall" if stem == "sensitivity" else stem, average)
+    if stem in REGISTRY and stem not in _WITH_OPTION:
+        return Metric(REGISTRY[stem].name, average)
     if match := re.fullmatch(r"f([0-9]{1,9}(\.[0-9]+)?)", stem):
         return Metric("fbeta", average, float(match[1]))
     if match := re.fullmatch(r"top([1-9][0-9]{0,8})_accuracy", text):
@@ -74,8 +65,9 @@ def _nearest(text: str) -> str:
         "tpr": "recall",
         "ppv": "precision",
     }
-    averaged = [*PER_CLASS.keys() - {"fbeta"}, *RANKING, "f1", "f2", "sensitivity"]
-    known = {*_PLAIN, *averaged, "top5_accuracy", "kappa_linear", "kappa_quadratic"}
+    plain = REGISTRY.keys() - _WITH_OPTION
+    averaged = [*(name for name in plain if REGISTRY[name].basis in ("class", "ranking")), "f1", "f2"]
+    known = {*plain, *averaged, "top5_accuracy", "kappa_linear", "kappa_quadratic"}
     known.update(f"{stem}_{average}" for stem in averaged for average in AVERAGES[1:])
     swapped = "_".join(text.split("_")[::-1])
     habits |= {"fbeta": "f2", "acc": "accuracy", "f1_score": "f1"}

@@ -4,7 +4,6 @@
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -47,36 +46,47 @@ def precision(b: Bins) -> Array:
     return np.asarray(found / (found + b.negatives.cumsum(-1)))
 
 
-def _roc_auc(b: Bins) -> Any:
-    found = b.positives.cumsum(-1)
-    return (b.negatives * ((found - b.positives / 2) / found[..., -1:])).sum(-1) / b.negatives.sum(-1)
+# Each metric comes with the least and greatest that it can be under any order of the rows within each bin.
+# There is at least one bin.
+Bounded = tuple[float, float, float]
 
 
-RANKERS: dict[str, Callable[[Bins], Any]] = {
-    "roc_auc": _roc_auc,
-    "average_precision": lambda b: (b.positives * precision(b)).sum(-1) / b.positives.sum(-1),
-    "ks": lambda b: np.abs(rate(b.positives) - rate(b.negatives)).max(-1),
-}
-"""Each takes a bin as one tied score."""
+def roc_auc(b: Bins) -> Bounded:
+    found, all_n = b.positives.cumsum(), b.negatives.sum()
+    value = float((b.negatives * ((found - b.positives / 2) / found[-1])).sum() / all_n)
+    unsure = b.low < b.high
+    if math.isnan(value) or not unsure.any() or not (unsure & (b.positives > 0) & (b.negatives > 0)).any():
+        return value, value, value
+    half = (b.positives / b.positives.sum() * b.negatives * unsure).sum() / all_n / 2
+    return _padded(value, value - half, value + half)
 
 
-def measure(name: str, b: Bins) -> tuple[float, float, float]:
-    """A metric, and the least and greatest that it can be under any order of the rows within each bin."""
-    value = float(RANKERS[name](b)) if len(b.low) else math.nan
-    unsure = (b.low < b.high) & (b.positives > 0)
-    if name != "average_precision":
-        unsure &= b.negatives > 0
+def ks(b: Bins) -> Bounded:
+    value = float(np.abs(rate(b.positives) - rate(b.negatives)).max())
+    unsure = (b.low < b.high) & (b.positives > 0) & (b.negatives > 0)
     if math.isnan(value) or not unsure.any():
         return value, value, value
-    all_p, all_n = b.positives.sum(), b.negatives.sum()
-    if name == "roc_auc":
-        half = (b.positives / all_p * b.negatives * unsure).sum() / all_n / 2
-        return _padded(value, value - half, value + half)
-    p, n = b.positives[unsure], b.negatives[unsure]
-    tp, fp = (np.append(0, count[:-1]).cumsum()[unsure] for count in (b.positives, b.negatives))
-    if name == "ks":
-        reach = np.maximum((tp + p) / all_p - fp / all_n, (fp + n) / all_n - tp / all_p)
-        return _padded(value, value, max(reach.max(), value))
+    all_p, all_n, (p, n, tp, fp) = b.positives.sum(), b.negatives.sum(), _within_and_above(b, unsure)
+    reach = np.maximum((tp + p) / all_p - fp / all_n, (fp + n) / all_n - tp / all_p)
+    return _padded(value, value, max(reach.max(), value))
+
+
+def _within_and_above(b: Bins, chosen: Array) -> list[Array]:
+    """The positives and negatives in some bins, and then those above each."""
+    counts = (b.positives, b.negatives)
+    return [*(c[chosen] for c in counts), *(np.append(0, c[:-1]).cumsum()[chosen] for c in counts)]
+
+
+def _tied_precision(b: Bins) -> Any:
+    """The average precision, with each bin as one tied score."""
+    return (b.positives * precision(b)).sum(-1) / b.positives.sum(-1)
+
+
+def average_precision(b: Bins) -> Bounded:
+    value, unsure = float(_tied_precision(b)), (b.low < b.high) & (b.positives > 0)
+    if math.isnan(value) or not unsure.any():
+        return value, value, value
+    all_p, (p, n, tp, fp) = b.positives.sum(), _within_and_above(b, unsure)
     # The mean precision of a bin's positives. At best they tie ahead of its negatives. At worst they trail
     # them one by one, which gives no less than the mean of (tp + x) / (tp + x + fp + n) for x up to p.
     tied, best = (tp + p) / (tp + p + fp + n), (tp + p) / (tp + p + fp)
@@ -89,19 +99,12 @@ def measure(name: str, b: Bins) -> tuple[float, float, float]:
     return _padded(*(value + (p / all_p * (mean - tied)).sum() for mean in (likely, worst, best)))
 
 
-def _padded(value: Any, low: Any, high: Any) -> tuple[float, float, float]:
+def _padded(value: Any, low: Any, high: Any) -> Bounded:
     """A bound that is attained must not be missed by a rounding error."""
     return float(value), max(float(low) - 1e-12, 0.0), min(float(high) + 1e-12, 1.0)
 
 
-def interval(name: str, b: Bins, level: float) -> tuple[float, float]:
-    estimate = measure(name, b)[0]
-    if math.isnan(estimate):
-        return intervals.UNDEFINED
-    return {"roc_auc": _delong, "average_precision": _resampled, "ks": _smirnov}[name](b, estimate, level)
-
-
-def _delong(b: Bins, auc: float, level: float) -> tuple[float, float]:
+def delong(b: Bins, auc: float, level: float) -> tuple[float, float]:
     """DeLong's variance, applied to the log-odds of the AUC, which keeps its coverage near 1."""
     p, n = shares(b.positives), shares(b.negatives)
     positives, negatives = b.positives.sum(), b.negatives.sum()
@@ -115,31 +118,30 @@ def _delong(b: Bins, auc: float, level: float) -> tuple[float, float]:
     return auc / (auc + (1 - auc) * stretch), auc / (auc + (1 - auc) / stretch)
 
 
-def _smirnov(b: Bins, ks: float, level: float) -> tuple[float, float]:
+def smirnov(b: Bins, gap: float, level: float) -> tuple[float, float]:
     """From the standard error of TPR - FPR, at the rates where a gap of this size varies most.
 
     Noise only adds to a maximum, so the lower end allows for all thresholds at once, as Smirnov's test does.
     """
     rows = np.array([b.negatives.sum(), b.positives.sum()])
-    fpr = min(max(0.5 - ks * rows[0] / rows.sum(), 0), 1 - ks)
-    rates = (np.array([fpr, fpr + ks]) * rows + 1) / (rows + 2)  # Two imagined rows give the interval width.
+    fpr = min(max(0.5 - gap * rows[0] / rows.sum(), 0), 1 - gap)
+    rates = (np.array([fpr, fpr + gap]) * rows + 1) / (rows + 2)  # Two imagined rows give the interval width.
     error = math.sqrt((rates * (1 - rates) / rows).sum())
     below, above = math.sqrt(-2 * math.log((1 - level) / 2)), intervals.z_score(level)
-    return max(ks - below * error, 0.0), min(ks + above * error, 1.0)
+    return max(gap - below * error, 0.0), min(gap + above * error, 1.0)
 
 
-def _resampled(b: Bins, estimate: float, level: float) -> tuple[float, float]:
+def resampled_precision(b: Bins, estimate: float, level: float) -> tuple[float, float]:
     """Resample groups of neighbouring bins, and correct for what grouping does to the average precision."""
-    ranker = RANKERS["average_precision"]
     progress = (np.nan_to_num(np.floor(_GROUPS * (rate(c) - shares(c)))) for c in (b.negatives, b.positives))
     starts = np.flatnonzero(np.diff(sum(progress), prepend=-np.inf))
     counts = np.add.reduceat([b.negatives, b.positives], starts, 1)
-    offset = estimate - ranker(Bins(b.low, b.high, *counts))
+    offset = estimate - _tied_precision(Bins(b.low, b.high, *counts))
     # Two imagined rows, half of each class in the top group and in the bottom one, give the interval width.
     counts = np.pad(counts, ((0, 0), (0, len(starts) == 1)))
     counts[:, [0, -1]] += 0.5
 
     def statistic(draws: Array) -> Any:
-        return np.clip(ranker(Bins(b.low, b.high, *np.split(draws, 2, -1))) + offset, 0, 1)
+        return np.clip(_tied_precision(Bins(b.low, b.high, *np.split(draws, 2, -1))) + offset, 0, 1)
 
     return intervals.resampled(statistic, counts.ravel(), estimate, level)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.metrics.formulas import OVERALL, PER_CLASS, Counts
+from fourfold.metrics.formulas import Counts, both_classes
 from fourfold.metrics.names import parse
 from fourfold.metrics.ranking import Bins
 
@@ -100,12 +100,12 @@ def _cost(value: Any, argument: str) -> float:
 
 def _values(name: str, c: Counts) -> Any:
     metric = parse(name)
-    if metric.average != "binary" or metric.name not in PER_CLASS | OVERALL:
+    if metric.average != "binary" or metric.definition.basis not in ("class", "classes"):
         raise InputError(
             f"{name} is not a metric of one class at one threshold. Name one without an average, such as "
             '"f1", "youden", "mcc" or "cost"'
         )
-    if metric.name in OVERALL:  # With two classes, weights make no difference to kappa.
-        return OVERALL[metric.name](Counts(*(np.stack(pair, -1) for pair in zip(c, c[::-1], strict=True))))
-    values = PER_CLASS[metric.name](c, *[metric.option] * (metric.option is not None))
+    if metric.definition.basis == "classes":  # With two classes, weights make no difference to kappa.
+        return metric.definition.apply(both_classes(c))
+    values = metric.apply(c)
     return np.where(np.isinf(values), np.nan, values)

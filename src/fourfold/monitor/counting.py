@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
-from fourfold.inputs.column import Column
-from fourfold.inputs.rows import show
-from fourfold.inputs.vocabulary import Vocabulary
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.labels.vocabulary import Vocabulary
 from fourfold.monitor.alerts import note
 from fourfold.monitor.events import Events
 from fourfold.monitor.parsing import Bad

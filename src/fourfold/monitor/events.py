@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.windowed import Windowed
-from fourfold.inputs.rows import show
 from fourfold.monitor import values
 from fourfold.monitor.parsing import Bad, Parser
 from fourfold.monitor.values import ABSENT, read_distinct, read_each

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from fourfold._errors import InputError, needs_extra
+from fourfold._errors import InputError, needs_extra, show
 from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
-from fourfold.inputs.rows import show
 from fourfold.inputs.times import SECOND, read_span
-from fourfold.metrics.formulas import PROPORTIONS
-from fourfold.metrics.names import ROW_SHARES, parse
+from fourfold.metrics.lists import PROPORTIONS, ROW_SHARES
+from fourfold.metrics.names import parse
 from fourfold.monitor.counting import settle_labels
 
 if TYPE_CHECKING:

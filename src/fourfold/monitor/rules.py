@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
-from fourfold.inputs.rows import show
 from fourfold.inputs.times import read_span, spell_span
-from fourfold.metrics.formulas import PER_CLASS, PROPORTIONS, Counts
+from fourfold.metrics.formulas import Counts
 from fourfold.metrics.intervals import z_score
-from fourfold.metrics.names import CALIBRATION, RANKING, ROW_SHARES, parse
+from fourfold.metrics.lists import CALIBRATION, PER_CLASS, PROPORTIONS, RANKING, ROW_SHARES
+from fourfold.metrics.names import parse
 from fourfold.monitor.values import is_open
 
 _RULE = r"\s*([\w.]+)\s*([<>])=?\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)(?:\s+over\s+(.+?))?\s*"

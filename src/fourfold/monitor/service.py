@@ -14,12 +14,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
-from fourfold.inputs.rows import show
 from fourfold.inputs.times import read_span
 from fourfold.monitor.alerts import Alerts, log, note
 from fourfold.monitor.counting import Counting, settle_labels

@@ -16,7 +16,7 @@ from fourfold._types import Array, Label
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.scores import Scores
 from fourfold.inputs import times
-from fourfold.inputs.vocabulary import Vocabulary, as_label
+from fourfold.inputs.labels.vocabulary import Vocabulary, as_label
 from fourfold.monitor.parsing import Bad
 from fourfold.tables.batches import fold
 from fourfold.tables.spelling import as_integer, as_number, is_fraction

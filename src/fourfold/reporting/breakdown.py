@@ -10,8 +10,9 @@ import numpy as np
 from fourfold._types import Array
 from fourfold.accumulators.base import Accumulator, Leaf
 from fourfold.accumulators.scores import Scores
-from fourfold.metrics.formulas import PROPORTIONS, Counts
+from fourfold.metrics.formulas import Counts
 from fourfold.metrics.intervals import wilson
+from fourfold.metrics.lists import PROPORTIONS
 from fourfold.metrics.names import parse
 from fourfold.reporting import evidence, wording
 from fourfold.reporting.classifier import LEVEL, Classifier, Estimate, measure

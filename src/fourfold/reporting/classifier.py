@@ -12,9 +12,10 @@ from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.scores import Scores
-from fourfold.metrics.formulas import PER_CLASS, PROPORTIONS, Counts
+from fourfold.metrics.formulas import Counts
 from fourfold.metrics.intervals import wilson
-from fourfold.metrics.names import CALIBRATION, RANKING, ROW_SHARES, Metric, parse
+from fourfold.metrics.lists import CALIBRATION, PER_CLASS, PROPORTIONS, RANKING, ROW_SHARES
+from fourfold.metrics.names import Metric, parse
 from fourfold.reporting import wording
 
 LEVEL = 0.95

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold.accumulators.scores import WIDE_BOUNDS
-from fourfold.metrics.names import RANKING, parse
+from fourfold.metrics.lists import RANKING
+from fourfold.metrics.names import parse
 from fourfold.reporting import curves, wording
 from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.classifier import Classifier, measure

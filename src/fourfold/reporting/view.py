@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.sliced import Sliced
 from fourfold.accumulators.windowed import Windowed
 from fourfold.accumulators.wrapper import Wrapper
-from fourfold.inputs.rows import show
 from fourfold.metrics.names import parse
 from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.classifier import Classifier, Estimate, measure

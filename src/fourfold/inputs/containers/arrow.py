@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.inputs.column import Column, from_codes, from_objects, stack
+from fourfold.inputs.containers.column import Column, from_codes, from_objects, stack
 from fourfold.kernels.threads import share_out
 
 

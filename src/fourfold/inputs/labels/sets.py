@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, bad_entry
 from fourfold._types import Array
-from fourfold.inputs.column import Column, is_null
-from fourfold.inputs.rows import show
-from fourfold.inputs.rules import LabelRules
-from fourfold.inputs.vocabulary import as_label
+from fourfold.inputs.containers.column import Column, is_null
+from fourfold.inputs.labels.rules import LabelRules
+from fourfold.inputs.labels.vocabulary import as_label
 
 
 @dataclass(slots=True)
@@ -58,9 +57,7 @@ def from_sets(sets: list[Any], argument: str, rules: LabelRules, live: "Array | 
     for row, labels in enumerate(sets):
         if not isinstance(labels, set | frozenset):
             if not is_null(labels) and (live is None or live[row]):
-                raise InputError(
-                    f"{argument} has {show(labels)} at row {row}. Make it a set; the empty one is set()"
-                )
+                raise bad_entry(argument, row, None, labels, ". Make it a set; the empty one is set()")
             sets[row], absent[row] = (), True
     members = list(chain.from_iterable(sets))
     codes = {x: -1 if (label := as_label(x)) is None else rules.declared.code(label) for x in set(members)}
@@ -71,10 +68,8 @@ def from_sets(sets: list[Any], argument: str, rules: LabelRules, live: "Array | 
         if is_null(member):
             absent[row] = True
         elif (rules.ignore is None or as_label(member) != rules.ignore) and (live is None or live[row]):
-            raise InputError(
-                f"{argument} has {show(member)} at row {row}, which is not among {rules.describe()}. "
-                "Add it to labels="
-            )
+            problem = f", which is not among {rules.describe()}. Add it to labels="
+            raise bad_entry(argument, int(row), None, member, problem)
     known, shape = columns >= 0, (len(sets), rules.declared.size)
     starts = np.searchsorted(owners[known], np.arange(len(sets) + 1))
     cells = SparseRows(starts, columns[known], np.ones(starts[-1], bool), shape)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
 from fourfold._types import Array, Label, Traits
-from fourfold.inputs.column import Column
-from fourfold.inputs.rows import Labels, Rows, show
-from fourfold.inputs.vocabulary import Vocabulary, as_array, as_label, as_number, kind_of
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.labels.vocabulary import Vocabulary, as_array, as_label, as_number, kind_of
+from fourfold.inputs.rows import Labels, Rows
 
 MAX_DECLARED = 1 << 24
 

@@ -1,16 +1,16 @@
 """Turns other libraries' arrays into columns, without importing them and mostly without copying."""
 
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.inputs.arrow import from_arrow
-from fourfold.inputs.column import BFLOAT16, Column, from_codes, from_objects, stack
-from fourfold.inputs.tensors import from_jax, from_torch, to_numpy
+from fourfold.inputs.containers.arrow import from_arrow
+from fourfold.inputs.containers.column import BFLOAT16, Column, from_codes, from_objects, stack
+from fourfold.inputs.containers.tensors import from_jax, from_torch, to_numpy
 
 
 def as_column(data: Any, argument: str) -> Column:
@@ -116,3 +116,19 @@ _ADAPTERS = {
     "polars": _from_polars,
     "pyarrow": from_arrow,
 }
+
+
+def _open(data: Any, argument: str) -> "Array | Column":
+    column = as_column(data, argument)
+    plain = column.names is None and column.absent is None and type(column.values) is np.ndarray
+    return column.values if plain else column
+
+
+class _Openers(dict[type, Callable[[Any, str], "Array | Column"]]):
+    def __missing__(self, kind: type) -> Callable[[Any, str], "Array | Column"]:
+        self[kind] = _open
+        return _open
+
+
+OPENERS = _Openers()
+"""`OPENERS[type(data)](data, argument)` is `as_column`, but gives numbers with no gaps as a bare array."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.inputs.column import BFLOAT16, Column
+from fourfold.inputs.containers.column import BFLOAT16, Column
 
 
 def on_host(tensor: Any) -> bool:

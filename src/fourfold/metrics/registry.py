@@ -1,0 +1,221 @@
+"""Every metric, once. Names, methods, intervals, alerts, Prometheus and reports all read this table."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.metrics import calibration, formulas, ranking
+from fourfold.metrics.formulas import Counts
+
+Basis = Literal["class", "classes", "top_k", "label_sets", "ranking", "calibration"]
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    name: str
+    basis: Basis
+    """What the formula is given.
+
+    "class" and "classes" take `Counts`, and give a value for each class or one for all. "ranking" takes
+    `Bins`, and gives a value with its bounds. "calibration" takes `Losses`. The accumulator counts "top_k"
+    and "label_sets" itself.
+    """
+    meaning: str
+    """One line, as reports show it."""
+    formula: Any = None
+    ratio: Callable[..., tuple[Array, Array]] | None = None
+    """Instead of a formula: a numerator and a denominator, each a weighted sum of one class's counts."""
+    interval: Literal["share", "closed", "resampled"] = "resampled"
+    """A "share" of rows gets Wilson's interval. A "closed" one is as cheap, and `limits` gives it."""
+    limits: Any = None
+    """For "ranking" and "calibration": the interval, from the formula's argument, the value and the level."""
+    range: tuple[float, float] = (0.0, 1.0)
+    higher_is_better: bool = True
+    aliases: tuple[str, ...] = ()
+    title: str = ""
+    """How a sentence spells it, if not as its name with spaces."""
+
+    def apply(self, given: Any, option: Any = None) -> Any:
+        """The formula's result. 0/0 gives NaN; callers silence NumPy's warning about it."""
+        arguments = (given,) if option is None else (given, option)
+        return np.divide(*self.ratio(*arguments)) if self.ratio else self.formula(*arguments)
+
+
+def _share(name: str, meaning: str, ratio: Callable[[Counts], Any], **more: Any) -> Definition:
+    return Definition(name, "class", meaning, ratio=ratio, interval="share", **more)
+
+
+_LOWER: Any = {"higher_is_better": False}
+_SIGNED, _UNBOUNDED = (-1.0, 1.0), (0.0, math.inf)
+
+_DEFINITIONS = [
+    _share("precision", "Share of positive predictions that are right", lambda c: (c.tp, c.tp + c.fp)),
+    _share(
+        "recall", "Share of positives that are found", lambda c: (c.tp, c.tp + c.fn), aliases=("sensitivity",)
+    ),
+    _share("specificity", "Share of negatives that are left alone", lambda c: (c.tn, c.tn + c.fp)),
+    _share("npv", "Share of negative predictions that are right", lambda c: (c.tn, c.tn + c.fn), title="NPV"),
+    _share(
+        "fpr",
+        "Share of negatives that raise a false alarm",
+        lambda c: (c.fp, c.fp + c.tn),
+        title="FPR",
+        **_LOWER,
+    ),
+    _share("fnr", "Share of positives that are missed", lambda c: (c.fn, c.fn + c.tp), title="FNR", **_LOWER),
+    _share(
+        "fdr",
+        "Share of positive predictions that are wrong",
+        lambda c: (c.fp, c.fp + c.tp),
+        title="FDR",
+        **_LOWER,
+    ),
+    _share(
+        "false_omission_rate",
+        "Share of negative predictions that are wrong",
+        lambda c: (c.fn, c.fn + c.tn),
+        **_LOWER,
+    ),
+    _share("jaccard", "Overlap of true and predicted positives", lambda c: (c.tp, c.tp + c.fp + c.fn)),
+    _share(
+        "prevalence",
+        "Share of rows that are truly positive",
+        lambda c: (c.tp + c.fn, c.tp + c.fn + c.fp + c.tn),
+    ),
+    Definition("fbeta", "class", "High only if precision and recall both are", ratio=formulas.fbeta),
+    Definition(
+        "youden",
+        "class",
+        "Recall plus specificity, less 1; 0 is guessing",
+        lambda c: c.tp / (c.tp + c.fn) + c.tn / (c.tn + c.fp) - 1,
+        range=_SIGNED,
+    ),
+    Definition(
+        "markedness",
+        "class",
+        "Precision plus NPV, less 1; 0 is guessing",
+        lambda c: c.tp / (c.tp + c.fp) + c.tn / (c.tn + c.fn) - 1,
+        range=_SIGNED,
+    ),
+    Definition(
+        "gmean",
+        "class",
+        "Geometric mean of recall and specificity",
+        lambda c: np.sqrt(c.tp / (c.tp + c.fn) * (c.tn / (c.tn + c.fp))),
+        title="G-mean",
+    ),
+    Definition(
+        "positive_likelihood_ratio",
+        "class",
+        "How much a positive prediction raises the odds",
+        lambda c: c.tp / (c.tp + c.fn) / (c.fp / (c.fp + c.tn)),
+        range=_UNBOUNDED,
+    ),
+    Definition(
+        "negative_likelihood_ratio",
+        "class",
+        "What a negative prediction leaves of the odds",
+        lambda c: c.fn / (c.fn + c.tp) / (c.tn / (c.tn + c.fp)),
+        range=_UNBOUNDED,
+        **_LOWER,
+    ),
+    Definition(
+        "diagnostic_odds_ratio",
+        "class",
+        "Odds of a positive prediction, positives over negatives",
+        lambda c: c.tp * c.tn / (c.fp * c.fn),
+        range=_UNBOUNDED,
+    ),
+    Definition(
+        "accuracy",
+        "classes",
+        "Share of rows predicted rightly",
+        lambda c: c.tp.sum(-1) / (c.tp + c.fn).sum(-1),
+        interval="share",
+    ),
+    Definition(
+        "error_rate",
+        "classes",
+        "Share of rows predicted wrongly",
+        lambda c: c.fn.sum(-1) / (c.tp + c.fn).sum(-1),
+        interval="share",
+        **_LOWER,
+    ),
+    Definition("balanced_accuracy", "classes", "Mean recall of the classes", formulas.balanced_accuracy),
+    Definition(
+        "mcc",
+        "classes",
+        "Correlation with the truth; 0 is guessing",
+        formulas.mcc,
+        range=_SIGNED,
+        title="MCC",
+    ),
+    Definition("kappa", "classes", "Agreement beyond chance; 0 is guessing", formulas.kappa, range=_SIGNED),
+    Definition("top_k_accuracy", "top_k", "Share of rows with the truth in the shortlist", interval="share"),
+    Definition("subset_accuracy", "label_sets", "Share of rows with every label right", interval="share"),
+    Definition("hamming_loss", "label_sets", "Share of single labels that are wrong", **_LOWER),
+    Definition(
+        "roc_auc",
+        "ranking",
+        "Chance that a positive outscores a negative",
+        ranking.roc_auc,
+        interval="closed",
+        limits=ranking.delong,
+        title="ROC AUC",
+    ),
+    Definition(
+        "average_precision",
+        "ranking",
+        "Mean precision over all levels of recall",
+        ranking.average_precision,
+        limits=ranking.resampled_precision,
+    ),
+    Definition(
+        "ks",
+        "ranking",
+        "Widest gap between recall and false positive rate",
+        ranking.ks,
+        interval="closed",
+        limits=ranking.smirnov,
+        title="KS",
+    ),
+    Definition(
+        "log_loss",
+        "calibration",
+        "Surprise at the truth; lower is better",
+        lambda s: s.log_loss / s.rows,
+        interval="closed",
+        limits=lambda s, *given: calibration.around_mean(s.log_loss_squares, s.rows, *given),
+        range=_UNBOUNDED,
+        **_LOWER,
+    ),
+    Definition(
+        "brier",
+        "calibration",
+        "Squared error of probabilities; lower is better",
+        lambda s: s.brier / s.rows,
+        interval="closed",
+        limits=lambda s, *given: calibration.around_mean(s.brier_squares, s.rows, *given),
+        range=(0.0, 2.0),
+        title="Brier score",
+        **_LOWER,
+    ),
+    Definition(
+        "ece",
+        "calibration",
+        "Gap between probability and outcome; lower is better",
+        calibration.ece,
+        limits=calibration.around_ece,
+        title="calibration error",
+        **_LOWER,
+    ),
+]
+
+REGISTRY: dict[str, Definition] = {
+    name: definition for definition in _DEFINITIONS for name in (definition.name, *definition.aliases)
+}
+"""By name, and by alias."""
