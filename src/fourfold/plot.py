@@ -15,11 +15,12 @@ import numpy as np
 
 from fourfold._errors import InputError, needs_extra, show
 from fourfold._types import Array
-from fourfold.accumulators.base import Accumulator
+from fourfold.accumulators.interface import Accumulator, measure
 from fourfold.reporting import curves, wording
 from fourfold.reporting.chart import Axis, Chart
-from fourfold.reporting.classifier import Classifier, measure
-from fourfold.reporting.view import FEW_CELLS, MANY_CELLS, View
+from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS
+from fourfold.reporting.view import View
 
 with needs_extra("plot"):
     from matplotlib import dates, ticker
@@ -40,11 +41,11 @@ def confusion(
     if normalize not in (None, "true", "pred", "all"):
         raise InputError(f'normalize must be "true", "pred", "all" or None; got {show(normalize)}')
     whole = View(acc).whole
-    if whole.matrix is None:
+    if whole.cells is None:
         why = "multilabel rows have none" if whole.multilabel else "it was not kept. Count with matrix=True"
         raise InputError(f"this plot needs the confusion matrix, and {why}")
     shown = whole.excerpt(_MOST)
-    counts = whole.matrix[np.ix_(shown, shown)]
+    counts = whole.matrix(shown)
     totals = {"true": whole.support[shown, None], "pred": whole.predicted[shown], "all": whole.support.sum()}
     total = totals[normalize or "true"]
     shares = counts / np.where(total > 0, total, 1)
@@ -106,7 +107,7 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     [dots] = ax.plot([value for value, _ in estimates], rows, "o")
     low, high = np.reshape([interval or (math.nan, math.nan) for _, interval in estimates], (-1, 2)).T
     ax.hlines(rows, low, high, color=dots.get_color(), alpha=0.5, linewidth=3)
-    overall = measure(view.whole.leaf, name)
+    overall = measure(view.leaf, name)
     ax.axvline(
         overall, color="0.45", linestyle="--", linewidth=1, label=f"all rows, {wording.number(overall)}"
     )
@@ -141,7 +142,7 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
 
 def _scored(acc: Accumulator) -> Classifier:
     whole = View(acc).whole
-    if whole.scores is None:
+    if whole.ranking is None:
         raise InputError(f"this plot needs scores, and {acc!r} keeps none. Count with Scores")
     return whole
 

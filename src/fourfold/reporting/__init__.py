@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fourfold.accumulators.base import Accumulator
+from fourfold.accumulators.interface import Accumulator
 
 if TYPE_CHECKING:
     from fourfold.reporting.document import Report

@@ -1,34 +1,37 @@
 """The same few metrics for each slice, or for each stretch of time."""
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Sequence
+from functools import cache, cached_property
 
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.accumulators.base import Accumulator, Leaf
-from fourfold.accumulators.scores import Scores
-from fourfold.metrics.formulas import Counts
+from fourfold.accumulators.interface import Parts
 from fourfold.metrics.intervals import wilson
-from fourfold.metrics.lists import PROPORTIONS
 from fourfold.metrics.names import parse
+from fourfold.metrics.registry import REGISTRY
 from fourfold.reporting import evidence, wording
-from fourfold.reporting.classifier import LEVEL, Classifier, Estimate, measure
+from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.estimates import LEVEL, Estimate, interval
 
 
 class Breakdown:
     """Parts go by their position in `keys`. Shares are counted for all, and other metrics when asked for."""
 
-    def __init__(self, whole: Classifier, parts: Mapping[Any, Accumulator], names: Sequence[str]) -> None:
-        self.keys, self._whole, self._named = list(parts), whole, bool(names)
-        self._parts = [part._overall() for part in parts.values()]
-        self.counts = [part.count for part in self._parts]
-        right, rows, *cells = np.reshape([_tally(part) for part in self._parts], (-1, 6)).T
+    def __init__(self, whole: Classifier, parts: Parts, names: Sequence[str]) -> None:
+        self.keys, self._parts, self._whole, self._named = parts.keys, parts, whole, bool(names)
+        self.counts: list[int] = parts.counts.tolist()
+        self._values = cache(parts.values)
+        outcomes = parts.outcomes(whole.positive)
+        assert outcomes is not None
+        right, rows, cells = outcomes
+        if whole.multilabel and whole.weighted:  # A part whose rows all weigh 0 has no accuracy.
+            right = self._values("accuracy") * rows
         self._shares = {"accuracy": (right, rows), "error_rate": (np.maximum(rows - right, 0), rows)}
         if whole.target is not None:
-            self._shares |= {name: terms(Counts(*cells)) for name, terms in PROPORTIONS.items()}
+            shares = (known for known in REGISTRY.values() if known.interval == "share")
+            self._shares |= {share.name: share.ratio(cells) for share in shares if share.ratio}
         for name in names:  # The same share under another name, such as "sensitivity".
             stem, average, option = parse(name)
             stem = (
@@ -39,12 +42,12 @@ class Breakdown:
         if whole.binary:
             # Unlike precision and accuracy, these do not move with a part's mix of classes.
             self.tested: tuple[str, ...] = ("recall", "specificity")
-            usual = (*self.tested, "precision", "accuracy", *["roc_auc"] * (whole.scores is not None))
-            if whole.scores is not None and not whole.predicted.all():  # The threshold tells nothing.
+            usual = (*self.tested, "precision", "accuracy", *["roc_auc"] * (whole.ranking is not None))
+            if whole.ranking is not None and not whole.predicted.all():  # The threshold tells nothing.
                 self.tested = ("roc_auc",)
                 # An AUC varies no more than a share of the rarer class does.
                 rarer = np.minimum(self._shares["recall"][1], self._shares["specificity"][1])
-                aucs = np.nan_to_num([self.value("roc_auc", at) for at in range(len(parts))])
+                aucs = np.nan_to_num(self._values("roc_auc"))
                 self._shares["roc_auc"] = aucs * rarer, rarer
         else:
             self.tested = ("accuracy",) if whole.target is None else ("accuracy", "recall")
@@ -58,7 +61,7 @@ class Breakdown:
 
     def value(self, name: str, at: int) -> float:
         if name not in self._shares:
-            return measure(self._parts[at], name) if self.counts[at] else math.nan
+            return float(self._values(name)[at])
         hits, trials = (terms.item(at) for terms in self._shares[name])
         return float(hits / trials) if trials else math.nan
 
@@ -69,7 +72,7 @@ class Breakdown:
         value = self.value(name, at)
         if not most_cells or self._whole.weighted or math.isnan(value):
             return Estimate(value)
-        return Estimate(value, Classifier(self._parts[at]).interval(name, most_cells))
+        return Estimate(value, interval(self._parts.part(at), name, most_cells))
 
     def rank_share(self, name: str) -> str | None:
         """The share by whose interval the parts are ranked on a metric, if there is one."""
@@ -110,17 +113,3 @@ class Breakdown:
     def lead(self) -> str:
         """The metric to sort by: the first that was named, or else one in which some part lags."""
         return self.names[0] if self._named else next(iter(self.lagging), self.tested[0])
-
-
-def _tally(leaf: Leaf) -> tuple[float, ...]:
-    """The rows that are right, all the rows, and the TP, FP, FN and TN of the positive class."""
-    if not leaf.count:
-        return (0,) * 6
-    if isinstance(leaf, Scores) and leaf._form() == "binary":  # Far quicker than building its Confusion.
-        (tn, fp), (fn, tp) = leaf._cells_at(leaf._current(), [0], leaf._thresholds[0]).tolist()
-        return tp + tn, tp + fp + fn + tn, tp, fp, fn, tn
-    part = Classifier(leaf)
-    if part.multilabel:
-        accuracy = measure(leaf, "accuracy") * part.count
-        return accuracy if part.weighted else round(accuracy), part.count, 0, 0, 0, 0
-    return part.counts.tp.sum(), part.support.sum(), *(part.outcomes.values() or (0, 0, 0, 0))

@@ -1,30 +1,19 @@
-"""One way to read a `Confusion`, a `MultiLabel` or a `Scores`."""
+"""The classes, counts and matrix of an accumulator that has per-class counts."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from fourfold._errors import InputError
 from fourfold._types import Array, Label
-from fourfold.accumulators.base import Leaf
-from fourfold.accumulators.confusion import Confusion
-from fourfold.accumulators.multilabel import MultiLabel
-from fourfold.accumulators.scores import Scores
+from fourfold.accumulators import interface
 from fourfold.metrics.formulas import Counts
 from fourfold.metrics.intervals import wilson
-from fourfold.metrics.lists import CALIBRATION, PER_CLASS, PROPORTIONS, RANKING, ROW_SHARES
 from fourfold.metrics.names import Metric, parse
 from fourfold.reporting import wording
-
-LEVEL = 0.95
-_NEVER_RESAMPLED = (*ROW_SHARES, "subset_accuracy", *RANKING, *CALIBRATION)
-
-
-class Estimate(NamedTuple):
-    value: float
-    interval: tuple[float, float] | None = None
+from fourfold.reporting.estimates import LEVEL, Estimate
 
 
 class Pair(NamedTuple):
@@ -35,29 +24,21 @@ class Pair(NamedTuple):
     rows: float
 
 
-def measure(leaf: Leaf, name: str) -> float:
-    """As `compute`, but with no warning of wide bounds: the findings tell of those."""
-    if isinstance(leaf, Scores) and (metric := parse(name)).name in RANKING:
-        return float(leaf._measure(metric, None, None)[0])
-    return leaf.compute(name)[name]
-
-
 class Classifier:
     """The total of an accumulator that nobody else changes. Classes go by their position in `labels`."""
 
-    def __init__(self, leaf: Leaf) -> None:
-        self.leaf = leaf
-        self.count = self.leaf.count
-        self.scores = self.leaf if isinstance(self.leaf, Scores) else None
-        decisions = self.leaf if self.scores is None else self.scores._counted()
-        assert isinstance(decisions, Confusion | MultiLabel)
-        self.decisions, self.threshold = decisions, decisions._threshold
-        self.multilabel = leaf._multilabel
+    def __init__(self, leaf: interface.Leaf) -> None:
+        decisions = interface.decisions(leaf)
+        assert decisions is not None
+        self.leaf, self.count, self.ranking = leaf, leaf.count, interface.ranking(leaf)
+        self._decisions, spec = decisions, interface.spec(decisions)
+        self._rules, self.multilabel = spec.rules, spec.multilabel
+        self.threshold: float | None = spec.settings.get("threshold")
         self.noun, self.nouns = ("label", "labels") if self.multilabel else ("class", "classes")
         self.labels: list[Label] = list(decisions.labels)
         self.counts = decisions.counts()
         self.weighted = self.counts.tp.dtype.kind == "f"
-        self.positive = decisions.positive if isinstance(decisions, Confusion) else None
+        self.positive: Label | None = getattr(decisions, "positive", None)
         self.target: int | None = None
         """The position of the positive class."""
         if self.positive is not None:
@@ -70,26 +51,6 @@ class Classifier:
         self.binary = self.target is not None and len(self.labels) <= 2
         self.support: Array = self.counts.tp + self.counts.fn
         self.predicted: Array = self.counts.tp + self.counts.fp
-
-    # Metrics.
-
-    def interval(self, name: str, most_cells: float = math.inf) -> tuple[float, float] | None:
-        """None if the state supports none, or if it would take resampling more than so many counts."""
-        metric = parse(name)
-        small = metric.name in _NEVER_RESAMPLED or (metric.name in PER_CLASS and metric.average == "binary")
-        try:
-            low, high = (
-                self.leaf.interval(name, LEVEL) if small or self._cells <= most_cells else [np.nan] * 2
-            )
-        except InputError:
-            return None
-        return (float(low), float(high)) if math.isfinite(low + high) else None
-
-    @cached_property
-    def _cells(self) -> int:
-        if isinstance(self.decisions, MultiLabel):
-            return len(self.decisions._counts.histogram()[1])
-        return int(np.count_nonzero(self.decisions._table.cells))
 
     def proportion(self, successes: float, trials: float) -> Estimate:
         if not trials:
@@ -110,7 +71,7 @@ class Classifier:
         """The classes as they are shown."""
         if self.threshold is None or self.multilabel:
             return wording.labels(self.labels)
-        declared, seen = self.decisions._rules.declared, self.decisions._traits.get("negative labels")
+        declared, seen = self._rules.declared, interface.negative_label(self._decisions)
         known = [seen] if declared is None else declared.labels[:3].tolist()
         others = [label for label in known if label not in (self.positive, None)]
         *negatives, positive = wording.labels([*others, self.positive])
@@ -120,15 +81,16 @@ class Classifier:
     def classes(self) -> list[int]:
         """Those that averages cover."""
         covered = (self.support + self.predicted > 0) | self.multilabel
-        ignore = self.decisions._ignore
+        ignore = self._rules.ignore
         if self.threshold is None and not self.multilabel and ignore is not None and ignore in self.labels:
             covered[self.labels.index(ignore)] = False
         return [int(position) for position in np.flatnonzero(covered)]
 
     def share(self, name: str, position: int) -> Estimate:
         """Precision, recall or the like, of one class."""
-        counts = Counts(*(count.item(position) for count in self.counts))
-        return self.proportion(*map(float, PROPORTIONS[name](counts)))
+        ratio = parse(name).definition.ratio
+        assert ratio is not None
+        return self.proportion(*map(float, ratio(Counts(*(count.item(position) for count in self.counts)))))
 
     def of_class(self, position: int) -> dict[str, Estimate]:
         both = self.support.item(position) + self.predicted.item(position)
@@ -141,9 +103,9 @@ class Classifier:
     @cached_property
     def aucs(self) -> "Array | None":
         """Each class's ROC AUC, if each has a score of its own."""
-        if self.scores is None or self.scores._form() == "binary":
+        if self.ranking is None or self.ranking.form == "binary":
             return None
-        values = self.scores._measure(Metric("roc_auc", None), None, None)[0]
+        values = interface.measure(self.leaf, Metric("roc_auc", None))
         return np.append(values, [math.nan] * (len(self.labels) - len(values)))
 
     def worst_classes(self, most: int) -> list[int]:
@@ -158,26 +120,34 @@ class Classifier:
     # The matrix.
 
     @cached_property
-    def matrix(self) -> "Array | None":
-        if not isinstance(self.decisions, Confusion):
-            return None
-        if len(self.labels) <= 2:  # It follows from the per-class counts, so it need not have been kept.
-            return np.asarray(np.diag(self.counts.tp) + np.diag(self.counts.fn)[:, ::-1])
-        if not self.decisions._table.joint:
-            return None
-        cells = self.decisions.matrix()
-        return cells if len(cells) == len(self.labels) else np.pad(cells, (0, 1))
+    def cells(self) -> "tuple[Array, Array, Array] | None":
+        """The row, column and amount of each occupied cell. None if there is no matrix."""
+        if self.multilabel or len(self.labels) > 2:
+            return interface.matrix_cells(self._decisions)
+        # It follows from the per-class counts, so it need not have been kept.
+        matrix = np.diag(self.counts.tp) + np.diag(self.counts.fn)[:, ::-1]
+        rows, columns = np.nonzero(matrix)
+        return rows, columns, matrix[rows, columns]
+
+    def matrix(self, classes: Sequence[int]) -> Array:
+        """The rows and columns of some classes."""
+        assert self.cells is not None
+        rows, columns, amounts = self.cells
+        places = np.full(len(self.labels), -1)  # The other classes land in a last row and column.
+        places[list(classes)] = range(len(classes))
+        matrix = np.zeros((len(classes) + 1,) * 2, self.counts.tp.dtype)
+        matrix[places[rows], places[columns]] = amounts
+        return matrix[:-1, :-1]
 
     @cached_property
     def confused(self) -> list[Pair]:
         """The ten largest cells off the diagonal."""
-        if self.matrix is None:
+        if self.cells is None:
             return []
-        size, cells = len(self.matrix), self.matrix.ravel()
-        errors = np.flatnonzero(cells)
-        errors = errors[errors % (size + 1) > 0]
-        largest = errors[np.argsort(-cells[errors], kind="stable")[:10]].tolist()
-        return [Pair(cell // size, cell % size, cells.item(cell)) for cell in largest]
+        rows, columns, amounts = self.cells
+        errors = np.flatnonzero(rows != columns)
+        largest = errors[np.argsort(-amounts[errors], kind="stable")[:10]]
+        return [Pair(rows.item(at), columns.item(at), amounts.item(at)) for at in largest]
 
     def excerpt(self, most: int) -> list[int]:
         """The classes of a matrix that fits: all, or those of the most confused pairs and then the worst."""

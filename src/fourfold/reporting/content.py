@@ -3,39 +3,18 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from fourfold.accumulators.interface import left_out
 from fourfold.metrics.names import parse
 from fourfold.reporting import wording
 from fourfold.reporting.breakdown import Breakdown
-from fourfold.reporting.classifier import Classifier, Estimate
+from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.estimates import FEW_CELLS, Estimate
 from fourfold.reporting.evidence import FEW
 from fourfold.reporting.periods import Periods
-from fourfold.reporting.view import FEW_CELLS, View
+from fourfold.reporting.view import View
 from fourfold.reporting.wording import amount, percent, plural
 
 MOST_ROWS = 15
-
-MEANINGS = {
-    "accuracy": "Share of rows predicted rightly",
-    "error_rate": "Share of rows predicted wrongly",
-    "balanced_accuracy": "Mean recall of the classes",
-    "precision": "Share of positive predictions that are right",
-    "recall": "Share of positives that are found",
-    "specificity": "Share of negatives that are left alone",
-    "npv": "Share of negative predictions that are right",
-    "fpr": "Share of negatives that raise a false alarm",
-    "fnr": "Share of positives that are missed",
-    "fbeta": "High only if precision and recall both are",
-    "mcc": "Correlation with the truth; 0 is guessing",
-    "kappa": "Agreement beyond chance; 0 is guessing",
-    "top_k_accuracy": "Share of rows with the truth in the shortlist",
-    "subset_accuracy": "Share of rows with every label right",
-    "hamming_loss": "Share of single labels that are wrong",
-    "roc_auc": "Chance that a positive outscores a negative",
-    "average_precision": "Mean precision over all levels of recall",
-    "log_loss": "Surprise at the truth; lower is better",
-    "brier": "Squared error of probabilities; lower is better",
-    "ece": "Gap between probability and outcome; lower is better",
-}
 
 
 class Table(NamedTuple):
@@ -49,7 +28,7 @@ class Table(NamedTuple):
 
 def facts(view: View) -> list[str]:
     """What was counted, and what was not."""
-    whole, windowed = view.whole, view.windowed
+    whole = view.whole
     found = [plural(whole.count, "weighted row" if whole.weighted else "row")]
     if not whole.binary:
         found.append(plural(len(whole.classes), whole.noun, whole.nouns))
@@ -57,12 +36,11 @@ def facts(view: View) -> list[str]:
         found.append(f"positive class {whole.names[whole.target]}")
     if whole.threshold is not None:
         found.append(f"threshold {wording.exact(whole.threshold)}")
-    if view.sliced is not None:
-        found.append(plural(len(view.sliced), "slice"))
-    left_out = {"skipped as missing": view.skipped}
-    if windowed is not None:
-        left_out |= {"expired": windowed.expired, "dropped as future": windowed.dropped}
-    return found + [f"{rows:,} {cause}" for cause, rows in left_out.items() if rows]
+    if view.slices is not None:
+        found.append(plural(len(view.slices.keys), "slice"))
+    expired, dropped = left_out(view.acc)
+    causes = {"skipped as missing": view.acc.skipped, "expired": expired, "dropped as future": dropped}
+    return found + [f"{rows:,} {cause}" for cause, rows in causes.items() if rows]
 
 
 def gist(view: View) -> str:
@@ -106,17 +84,14 @@ def metrics(view: View) -> dict[str, Estimate]:
 
 
 def meaning(name: str, whole: Classifier) -> str:
-    metric = parse(name)
-    if whole.multilabel and name == "accuracy":
-        return MEANINGS["subset_accuracy"]
+    metric = parse("subset_accuracy" if whole.multilabel and name == "accuracy" else name)
     how = {
         "macro": f", averaged over {whole.nouns}",
         "weighted": f", averaged by {whole.noun} size",
         "micro": f", {whole.nouns} pooled",
         "samples": ", averaged over rows",
     }
-    text = MEANINGS.get(metric.name, "")
-    return text and text + how.get(metric.average or "", "")
+    return metric.definition.meaning + how.get(metric.average or "", "")
 
 
 def classes(whole: Classifier) -> Table:

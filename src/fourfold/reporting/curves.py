@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.accumulators.scores import Scores
+from fourfold.accumulators.interface import Ranking, measure
 from fourfold.metrics.names import Metric
 from fourfold.reporting import wording
 from fourfold.reporting.chart import Axis, Chart, Line
@@ -17,18 +17,18 @@ _ENDS = np.array([0.0, 1.0])
 
 
 def charts(whole: Classifier) -> list[Chart]:
-    if whole.scores is None or not whole.count:
+    if whole.ranking is None or not whole.count:
         return []
     drawn = [roc(whole), precision_recall(whole)]
     if whole.target is not None or whole.multilabel:
         drawn.append(thresholds(whole))
-    if whole.scores._kind != "rank":
+    if whole.ranking.kind != "rank":
         drawn.append(calibration(whole))
     return drawn
 
 
 def roc(whole: Classifier, label: Any = None) -> Chart:
-    scores, (labels, which) = _scores(whole), _chosen(whole, label)
+    scores, (labels, which) = _ranking(whole).scores, _chosen(whole, label)
     lines = [Line(_legend(whole, one, "roc_auc", "AUC"), *scores.roc_curve(one)[:2]) for one in labels]
     lines += [*_operating_point(whole, "fpr", "recall"), Line("guessing", _ENDS, _ENDS, guide=True)]
     note = f"Positives found against false alarms, as the threshold falls. Top left is best.{which}"
@@ -36,7 +36,7 @@ def roc(whole: Classifier, label: Any = None) -> Chart:
 
 
 def precision_recall(whole: Classifier, label: Any = None) -> Chart:
-    scores, (labels, which) = _scores(whole), _chosen(whole, label)
+    scores, (labels, which) = _ranking(whole).scores, _chosen(whole, label)
     lines = []
     for one in labels:
         precision, recall, _ = scores.pr_curve(one)
@@ -49,7 +49,7 @@ def precision_recall(whole: Classifier, label: Any = None) -> Chart:
 
 
 def thresholds(whole: Classifier, label: Any = None) -> Chart:
-    precision, recall, f1, cuts = by_threshold(_scores(whole), label)
+    precision, recall, f1, cuts = by_threshold(whole, label)
     x = Axis.over("Threshold", cuts)
     named = {"precision": precision, "recall": recall, "F1": f1}
     lines = [Line(name, cuts, values, steps=True) for name, values in named.items()]
@@ -62,9 +62,9 @@ def thresholds(whole: Classifier, label: Any = None) -> Chart:
     return Chart("Choice of threshold", note, x, Axis.over(""), lines)
 
 
-def by_threshold(scores: Scores, label: Any = None) -> tuple[Array, Array, Array, Array]:
+def by_threshold(whole: Classifier, label: Any = None) -> tuple[Array, Array, Array, Array]:
     """Precision, recall, F1 and the thresholds, from the highest down."""
-    precision, recall, cuts = scores.pr_curve(label)
+    precision, recall, cuts = _ranking(whole).scores.pr_curve(label)
     precision, recall = precision[-2::-1], recall[-2::-1]
     return precision, recall, 2 * precision * recall / np.maximum(precision + recall, 1e-300), cuts[::-1]
 
@@ -76,12 +76,12 @@ def calibration(whole: Classifier, label: Any = None) -> Chart:
     banded = not whole.weighted and not (whole.multilabel and label is None)
     ends = np.reshape([estimate.interval for estimate in estimates] if banded else [], (-1, 2))
     x, y = np.array([mean for *_, mean in bins]), np.array([estimate.value for estimate in estimates])
-    name = f"calibration error {wording.number(_scores(whole).ece(label))}"
+    name = f"calibration error {wording.number(_ranking(whole).scores.ece(label))}"
     lines = [
         Line(name, x, y, (ends[:, 0], ends[:, 1]) if banded else None, dots=True),
         Line("perfect", _ENDS, _ENDS, guide=True),
     ]
-    top = _scores(whole)._form() == "multiclass"
+    top = _ranking(whole).form == "multiclass"
     across = Axis.over("Probability of the predicted class" if top else "Predicted probability")
     note = "Whether a probability means what it says. Below the diagonal it is too high."
     return Chart("Calibration", note, across, Axis.over("Share right" if top else "Share positive"), lines)
@@ -89,13 +89,13 @@ def calibration(whole: Classifier, label: Any = None) -> Chart:
 
 def calibration_bins(whole: Classifier, label: Any = None) -> list[tuple[float, float, float]]:
     """The positives, rows and mean probability of each occupied bin."""
-    bins = _scores(whole)._calibration(Metric("ece"), label)[1].tolist()
+    bins = _ranking(whole).calibration(label).tolist()
     return [(yes, no + yes, total / (no + yes)) for no, yes, total in bins if no + yes]
 
 
-def _scores(whole: Classifier) -> Scores:
-    assert whole.scores is not None
-    return whole.scores
+def _ranking(whole: Classifier) -> Ranking:
+    assert whole.ranking is not None
+    return whole.ranking
 
 
 def _chosen(whole: Classifier, label: Any) -> tuple[list[Any], str]:
@@ -111,8 +111,8 @@ def _chosen(whole: Classifier, label: Any) -> tuple[list[Any], str]:
 
 
 def _legend(whole: Classifier, label: Any, metric: str, short: str) -> str:
-    value = _scores(whole)._measure(Metric(metric, "macro"), None if label is None else [label], None)[0]
-    name = wording.label(label) if whole.aucs is None else whole.names[_scores(whole)._column(label)]
+    value = measure(whole.leaf, Metric(metric, "macro"), None if label is None else [label])
+    name = wording.label(label) if whole.aucs is None else whole.names[_ranking(whole).column(label)]
     return f"{name} ({short} {wording.number(value)})"
 
 

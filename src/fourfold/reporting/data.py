@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
+from fourfold.accumulators.interface import left_out
 from fourfold.inputs.times import as_datetime
 from fourfold.reporting.breakdown import Breakdown
-from fourfold.reporting.classifier import Estimate
+from fourfold.reporting.estimates import Estimate
 from fourfold.reporting.findings import Finding
 from fourfold.reporting.periods import Periods
 from fourfold.reporting.view import View
@@ -14,14 +15,14 @@ _MOST_CLASSES = 100
 
 
 def render(view: View, findings: list[Finding]) -> dict[str, Any]:
-    whole, windowed = view.whole, view.windowed
+    whole, (expired, dropped) = view.whole, left_out(view.acc)
     labels = whole.labels
-    whole_matrix = len(labels) <= _MOST_CLASSES and whole.matrix is not None
+    whole_matrix = len(labels) <= _MOST_CLASSES and whole.cells is not None
     return {
         "count": whole.count,
-        "skipped": view.skipped,
-        "expired": 0 if windowed is None else windowed.expired,
-        "dropped": 0 if windowed is None else windowed.dropped,
+        "skipped": view.acc.skipped,
+        "expired": expired,
+        "dropped": dropped,
         "weighted": whole.weighted,
         "positive": whole.positive,
         "threshold": _finite(whole.threshold),
@@ -29,7 +30,7 @@ def render(view: View, findings: list[Finding]) -> dict[str, Any]:
         "findings": [{"kind": found.kind, "text": str(found)} for found in findings],
         "outcomes": dict(whole.outcomes) or None,
         "labels": list(labels),
-        "matrix": whole.matrix.tolist() if whole_matrix and whole.matrix is not None else None,
+        "matrix": whole.matrix(range(len(labels))).tolist() if whole_matrix else None,
         "confused": [
             {"true": labels[true], "predicted": labels[predicted], "count": count}
             for true, predicted, count in whole.confused

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from fourfold.accumulators.base import Accumulator
+from fourfold.accumulators.interface import Accumulator
 from fourfold.reporting import data, page, text
 from fourfold.reporting.findings import Finding, findings
 from fourfold.reporting.view import View

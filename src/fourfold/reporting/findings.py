@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fourfold.accumulators.scores import WIDE_BOUNDS
-from fourfold.metrics.lists import RANKING
+from fourfold.accumulators.interface import WIDE_BOUNDS, measure
 from fourfold.metrics.names import parse
 from fourfold.reporting import curves, wording
 from fourfold.reporting.breakdown import Breakdown
-from fourfold.reporting.classifier import Classifier, measure
+from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.estimates import interval
 from fourfold.reporting.evidence import FEW, against, bar, below
 from fourfold.reporting.periods import Periods
 from fourfold.reporting.view import View
@@ -84,13 +84,13 @@ def _subject(whole: Classifier, classes: list[int]) -> str:
 
 
 def _ranking(whole: Classifier) -> Findings:
-    if whole.scores is None or not whole.binary or whole.support.min() < FEW:
+    if whole.ranking is None or not whole.binary or whole.support.min() < FEW:
         return
-    interval = whole.interval("roc_auc")
-    if interval is None or interval[0] > 0.5:
+    ends = interval(whole.leaf, "roc_auc")
+    if ends is None or ends[0] > 0.5:
         return
     auc = measure(whole.leaf, "roc_auc")
-    detail = f"ROC AUC is {number(auc)} ({wording.span(interval)}), and guessing scores 0.5."
+    detail = f"ROC AUC is {number(auc)} ({wording.span(ends)}), and guessing scores 0.5."
     if auc < 0.5 and against(auc, whole.support.min(), 0.5) > bar(1):
         advice = f"Check that they are the scores of class {wording.label(whole.positive)}."
         yield Finding("reversed", "The scores rank the classes backwards.", f"{detail} {advice}")
@@ -151,17 +151,17 @@ def _trend(trend: Periods) -> Findings:
 
 
 def _threshold(whole: Classifier) -> Findings:
-    if whole.scores is None or not whole.binary or whole.weighted or not whole.support.all():
+    if whole.ranking is None or not whole.binary or whole.weighted or not whole.support.all():
         return
-    *_, f1, cuts = curves.by_threshold(whole.scores)
-    bins, _ = whole.scores._curve(None)
+    *_, f1, cuts = curves.by_threshold(whole)
+    bins = whole.ranking.bins()
     for digits in range(1, 18):  # The roundest threshold that is as good as the best.
         threshold = float(f"{cuts[f1.argmax()]:.{digits}g}")
-        new = whole.scores.at(threshold)
+        new = whole.ranking.scores.at(threshold)
         # What a threshold inside a bin would do is not known.
         if new.f1() > f1.max() - 0.001 and not ((bins.low < threshold) & (threshold <= bins.high)).any():
             break
-    old = whole.scores.at()
+    old = whole.ranking.scores.at()
     # Calling more rows positive raises F1 just if more than F1 / 2 of them are, so the rows between the two
     # thresholds are the evidence. And they must differ from the rest: F1 also rewards calling every row.
     moved = abs(new.tp + new.fp - old.tp - old.fp)
@@ -210,7 +210,7 @@ def _confused(whole: Classifier) -> Findings:
 
 
 def _calibration(whole: Classifier) -> Findings:
-    if whole.scores is None or whole.scores._kind == "rank" or whole.weighted or whole.multilabel:
+    if whole.ranking is None or whole.ranking.kind == "rank" or whole.weighted or whole.multilabel:
         return
     positives, rows, mean = np.transpose(curves.calibration_bins(whole))
     share = positives / rows
@@ -245,9 +245,9 @@ def _few_rows(whole: Classifier) -> Findings:
 
 def _binning(view: View) -> Findings:
     for name in view.values:
-        if view.whole.scores is None or parse(name).name not in RANKING:
+        if view.whole.ranking is None or parse(name).definition.basis != "ranking":
             continue
-        low, high = view.whole.scores.bounds(name)
+        low, high = view.whole.ranking.scores.bounds(name)
         if high - low > WIDE_BOUNDS:
             detail = f"Its exact value is from {wording.span((low, high))}. Raise max_bins, or clip outliers."
             yield Finding("binning", f"Binning leaves {wording.metric(name)} uncertain.", detail)

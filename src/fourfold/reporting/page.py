@@ -5,10 +5,11 @@ from html import escape
 from pathlib import Path
 
 from fourfold.reporting import content, curves, svg, wording
-from fourfold.reporting.classifier import Classifier, Estimate
+from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.content import Table
+from fourfold.reporting.estimates import FEW_CELLS, Estimate
 from fourfold.reporting.findings import Finding
-from fourfold.reporting.view import FEW_CELLS, View
+from fourfold.reporting.view import View
 
 _MOST_TILES, _SMALL_MATRIX, _MOST_CLASSES = 6, 5, 12
 _OUTCOMES = {"TP": "true positives", "FP": "false positives", "FN": "false negatives", "TN": "true negatives"}
@@ -144,10 +145,11 @@ def _cell(cell: str | Estimate) -> str:
 
 
 def _matrix(whole: Classifier) -> str:
-    if whole.matrix is None or not whole.classes:
+    if whole.cells is None or not whole.classes:
         return ""
     shown = whole.excerpt(_MOST_CLASSES)
     names = [escape(whole.names[position]) for position in shown]
+    cells = dict(zip(shown, whole.matrix(shown).tolist(), strict=True))
     width = f"width:{0.8 / len(shown):.1%}"
     upright = len(shown) > 2 and max(map(len, names)) * len(shown) > 40
     head = "".join(
@@ -156,7 +158,7 @@ def _matrix(whole: Classifier) -> str:
     side = f'<th class="truth" rowspan="{len(shown)}"><span>True</span></th>'
     body = "".join(
         f'<tr>{side * (true == shown[0])}<th class="label" scope="row"><span class="name">{name}</span></th>'
-        f"{''.join(_matrix_cell(whole, true, predicted) for predicted in shown)}</tr>"
+        f"{''.join(_matrix_cell(whole, true, *cell) for cell in zip(shown, cells[true], strict=True))}</tr>"
         for true, name in zip(shown, names, strict=True)
     )
     note = "Blue is right and orange is wrong; deeper means more of the true class."
@@ -167,9 +169,7 @@ def _matrix(whole: Classifier) -> str:
     return _section("Confusion matrix", note, _grid(f"matrix {size}", f"{above}<tr>{head}</tr>", body))
 
 
-def _matrix_cell(whole: Classifier, true: int, predicted: int) -> str:
-    assert whole.matrix is not None
-    count = whole.matrix.item(true, predicted)
+def _matrix_cell(whole: Classifier, true: int, predicted: int, count: float) -> str:
     share, text = count / whole.support.item(true) if count else 0, wording.amount(count)
     of_class = f"{wording.percent(share)} of {escape(whole.names[true])}" if whole.support[true] else ""
     if whole.binary:

@@ -1,14 +1,11 @@
 """A `Windowed` as a few periods of a round length, and how their times are spelled."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from fourfold.accumulators.base import Leaf
-from fourfold.accumulators.windowed import Windowed
+from fourfold.accumulators import interface
 from fourfold.inputs.times import SECOND, as_datetime, spell_span
 from fourfold.reporting import wording
 from fourfold.reporting.breakdown import Breakdown
@@ -24,20 +21,16 @@ _ROUND_STEPS = [n * 10**power for power in range(20) for n in (1, 2, 5)]
 class Periods(Breakdown):
     """The keys are the starts, in microseconds or steps, of the periods that have rows."""
 
-    def __init__(self, whole: Classifier, windowed: Windowed[Any], names: Sequence[str], most: float) -> None:
+    def __init__(
+        self, whole: Classifier, acc: interface.Accumulator, names: Sequence[str], most: float
+    ) -> None:
         """Neighbouring buckets are merged until there are about `most` periods, or fewer."""
-        self.steps, every = windowed._steps, windowed._every
-        buckets = sorted(windowed._parts)
+        clock, buckets = interface.spec(acc).clock, interface.buckets(acc)
+        assert clock is not None
+        self.steps, every = clock.steps, clock.every
         least = every * math.ceil((buckets[-1] - buckets[0] + 1) / most) if buckets else 0
         self.length = every if least <= every else self._round(least, every)
-        members: dict[int, list[Leaf]] = defaultdict(list)
-        for bucket in buckets:
-            members[bucket * every // self.length * self.length].append(windowed._parts[bucket]._overall())
-        merged = {
-            start: leaves[0] if len(leaves) == 1 else leaves[0]._merged(leaves, whole.leaf._traits)
-            for start, leaves in members.items()
-        }
-        super().__init__(whole, merged, names)
+        super().__init__(whole, interface.by_period(acc, self.length), names)
         self._drawn = names or (("recall", "precision") if whole.binary else self.tested)
 
     def _round(self, least: int, unit: int) -> int:

@@ -4,8 +4,9 @@ import textwrap
 import unicodedata
 
 from fourfold.reporting import content, wording
-from fourfold.reporting.classifier import Classifier, Estimate
+from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.content import Table
+from fourfold.reporting.estimates import Estimate
 from fourfold.reporting.findings import Finding
 from fourfold.reporting.view import View
 
@@ -19,7 +20,7 @@ def render(view: View, findings: list[Finding]) -> str:
     if findings:
         blocks.append("\n".join(["What stands out", *(_wrap(str(found), "  - ") for found in findings)]))
     tables = [Table("Metrics", "", [], list(content.metrics(view).items()))]
-    if whole.classes and whole.matrix is not None:
+    if whole.classes and whole.cells is not None:
         tables.append(_matrix(whole) if len(whole.labels) <= _MOST_CLASSES else content.confused(whole))
     tables.append(content.classes(whole))
     if view.slices is not None:
@@ -36,13 +37,12 @@ def _wrap(text: str, lead: str = "") -> str:
 
 
 def _matrix(whole: Classifier) -> Table:
-    assert whole.matrix is not None
-    names = list(whole.names)
+    names, cells = list(whole.names), whole.matrix(range(len(whole.labels)))
     rows = [
         [name]
         + [
             wording.amount(count) + f" {whole.cell_name(true, predicted)}" * whole.binary
-            for predicted, count in enumerate(whole.matrix[true].tolist())
+            for predicted, count in enumerate(cells[true].tolist())
         ]
         for true, name in enumerate(names)
     ]

@@ -8,12 +8,6 @@ from typing import Any
 from fourfold.metrics.names import parse
 
 _WIDTH, _WIDEST = 32, 120
-_SPELLED = {name: name.upper() for name in ("npv", "fpr", "fnr", "fdr", "mcc", "ks")} | {
-    "roc_auc": "ROC AUC",
-    "ece": "calibration error",
-    "brier": "Brier score",
-    "gmean": "G-mean",
-}
 
 
 def printable(text: str) -> str:
@@ -83,9 +77,9 @@ def listing(items: Sequence[str], total: int | None = None) -> str:
 
 def metric(name: str) -> str:
     """Such as "macro F1" for "f1_macro"."""
-    average = parse(name).average
+    average, title = parse(name).average, parse(name).definition.title
     stem = name.removesuffix(f"_{average}")
-    stem = _SPELLED.get(stem) or (stem.upper() if stem[1].isdigit() else stem.replace("_", " "))
+    stem = title or (stem.upper() if stem[1].isdigit() else stem.replace("_", " "))
     stem = stem.replace("top", "top-")
     return stem if average == "binary" else f"{average} {stem}"
 

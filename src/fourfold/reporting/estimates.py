@@ -1,0 +1,38 @@
+"""A metric's value with its interval, where that is quick enough for a report."""
+
+import math
+from typing import NamedTuple
+
+from fourfold._errors import InputError
+from fourfold.accumulators.interface import Leaf, decisions, occupied_cells
+from fourfold.metrics.names import parse
+
+LEVEL = 0.95
+
+# Resampling takes time in proportion to the occupied cells of the matrix. A report must stay quick, so it
+# gives such an interval only up to these sizes: for one of many, and for a metric that was asked for.
+FEW_CELLS, MANY_CELLS = 200, 50_000
+
+
+class Estimate(NamedTuple):
+    value: float
+    interval: tuple[float, float] | None = None
+
+
+def interval(leaf: Leaf, name: str, most_cells: float = math.inf) -> tuple[float, float] | None:
+    """None if the state supports none, or if it would take resampling more than so many counts."""
+    counted = decisions(leaf) if _resamples_cells(name) else None
+    if counted is not None and occupied_cells(counted) > most_cells:
+        return None
+    try:
+        low, high = leaf.interval(name, LEVEL)
+    except InputError:
+        return None
+    return (float(low), float(high)) if math.isfinite(low + high) else None
+
+
+def _resamples_cells(name: str) -> bool:
+    metric = parse(name)
+    if metric.definition.basis == "class":  # One class has only four counts.
+        return metric.average != "binary"
+    return metric.definition.interval == "resampled" and metric.definition.basis in ("classes", "label_sets")
