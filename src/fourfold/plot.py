@@ -16,11 +16,12 @@ import numpy as np
 from fourfold._errors import InputError, needs_extra, show
 from fourfold._types import Array
 from fourfold.accumulators.interface import Accumulator, measure
-from fourfold.reporting import curves, wording
+from fourfold.reporting import wording
 from fourfold.reporting.chart import Axis, Chart
 from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS
-from fourfold.reporting.view import View
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.sections import curves
 
 with needs_extra("plot"):
     from matplotlib import dates, ticker
@@ -40,7 +41,9 @@ def confusion(
     """
     if normalize not in (None, "true", "pred", "all"):
         raise InputError(f'normalize must be "true", "pred", "all" or None; got {show(normalize)}')
-    whole = View(acc).whole
+    whole = Moment(acc).whole
+    if whole is None:
+        raise InputError(f"this plot needs the confusion matrix, and {acc!r} has none. Count with Confusion")
     if whole.cells is None:
         why = "multilabel rows have none" if whole.multilabel else "it was not kept. Count with matrix=True"
         raise InputError(f"this plot needs the confusion matrix, and {why}")
@@ -96,8 +99,8 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     """A metric with its interval for the `n` worst slices of a `Sliced`; by default as in the report."""
     if not isinstance(n, int | np.integer) or n < 1:
         raise InputError(f"n must be a whole number, 1 or more; got {show(n)}")
-    view = View(acc, () if name is None else [name])
-    if (parts := view.slices) is None:
+    moment = Moment(acc, () if name is None else [name])
+    if (parts := moment.slices) is None:
         raise InputError(f"this plot needs slices, and {acc!r} has none. Count with Sliced")
     name = parts.lead
     shown = parts.ranked(name)[:n]
@@ -107,7 +110,7 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     [dots] = ax.plot([value for value, _ in estimates], rows, "o")
     low, high = np.reshape([interval or (math.nan, math.nan) for _, interval in estimates], (-1, 2)).T
     ax.hlines(rows, low, high, color=dots.get_color(), alpha=0.5, linewidth=3)
-    overall = measure(view.leaf, name)
+    overall = measure(moment.leaf, name)
     ax.axvline(
         overall, color="0.45", linestyle="--", linewidth=1, label=f"all rows, {wording.number(overall)}"
     )
@@ -115,7 +118,7 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     some = f": the {len(shown)} worst of {len(parts.keys):,}" * (len(shown) < len(parts.keys))
     ax.set(
         title=f"By slice{some}",
-        xlabel=wording.capital(wording.metric(name)),
+        xlabel=wording.heading(name),
         ylim=(max(len(shown), 1) - 0.5, -1.7),  # With room on top for the legend.
     )
     ax.grid(axis="x", alpha=0.3)
@@ -128,8 +131,8 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
 
     Above 100 buckets, neighbours are merged.
     """
-    view = View(acc, names)
-    if (periods := view.periods(100)) is None:
+    moment = Moment(acc, names)
+    if (periods := moment.periods(100)) is None:
         raise InputError(f"this plot needs times, and {acc!r} has none. Count with Windowed")
     chart = periods.chart(FEW_CELLS)
     ax = _draw(chart, _axes(ax, (8, 4)))
@@ -141,8 +144,8 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
 
 
 def _scored(acc: Accumulator) -> Classifier:
-    whole = View(acc).whole
-    if whole.ranking is None:
+    whole = Moment(acc).whole
+    if whole is None or whole.ranking is None:
         raise InputError(f"this plot needs scores, and {acc!r} keeps none. Count with Scores")
     return whole
 

@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import fourfold as ff
+from fourfold.reporting.document import web_page
 from tests.real_data import real
 from tests.reporting.states import AWKWARD, LEAVES, NESTINGS, START, awkward, state
 
@@ -57,7 +58,7 @@ def test_every_state_has_every_form(leaf, nesting):
             assert sum(part["count"] for part in parts) == acc.count
         if weight is not None:
             assert not any(data["intervals"].values())
-        page = Page(report._page())
+        page = Page(web_page(report))
         assert not re.search(r"\bnan\b|None", f"{report} {page.texts} {page.attributes}")
         assert acc.to_bytes() == before
 
@@ -184,7 +185,7 @@ def test_bad_arguments_are_refused_at_once(arguments, message):
 def test_labels_stay_text():
     report = ff.report(awkward())
     assert all(line.isprintable() for line in str(report).split("\n"))
-    page = Page(report._page(counters={AWKWARD[0]: AWKWARD[1]}, alerts=AWKWARD))
+    page = Page(web_page(report, counters={AWKWARD[0]: AWKWARD[1]}, alerts=AWKWARD))
     assert not page.tags & {"script", "img"}
     for shown in [*AWKWARD[:4], r"\x1b[2J\x1b]0;x\x07", r"two\nlines\u202e"]:
         assert shown in str(report)
@@ -222,11 +223,12 @@ def test_a_saved_page_is_self_contained(tmp_path):
 
 def test_a_live_page_refreshes_and_has_its_counters_and_alerts():
     report = ff.report(ff.Confusion())
-    page = Page(report._page(refresh=5, counters={"Bad events": 1200}, alerts=["recall < 0.9"]))
+    page = Page(web_page(report, refresh=5, counters={"Bad events": 1200}, alerts=["recall < 0.9"]))
     assert {("http-equiv", "refresh"), ("content", "5")} <= set(page.attributes)
     assert {"Bad events", "1,200", "recall < 0.9"} <= set(page.texts)
-    assert "No alert is firing." in report._page(alerts=[])
-    assert "Alerts" not in report._page()
+    assert "No alert is firing." in web_page(report, alerts=[])
+    assert "Alerts" not in web_page(report)
+    assert report._page(refresh=5, alerts=[]) == web_page(report, refresh=5, alerts=[])
 
 
 def test_a_thousand_classes_and_slices_show_the_worst():
@@ -238,7 +240,7 @@ def test_a_thousand_classes_and_slices_show_the_worst():
     first = {header[0]: row[0] for header, row in pairwise(lines) if header and row}
     assert (first["Class"], first["Slice"], first["True"]) == ("777", "555", "777")
     assert len(lines) < 90
-    assert len(report._page()) < 50_000
+    assert len(web_page(report)) < 50_000
     data = report.to_dict()
     assert (len(data["classes"]), len(data["slices"]), data["matrix"]) == (1000, 1000, None)
 

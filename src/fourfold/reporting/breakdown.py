@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,26 +14,36 @@ from fourfold.metrics.names import parse
 from fourfold.metrics.registry import REGISTRY
 from fourfold.reporting import evidence, wording
 from fourfold.reporting.classifier import Classifier
-from fourfold.reporting.estimates import LEVEL, Estimate, interval
+from fourfold.reporting.estimates import FEW_CELLS, LEVEL, Estimate, as_json, interval, proportion
 
 
 class Breakdown:
     """Parts go by their position in `keys`. Shares are counted for all, and other metrics when asked for."""
 
-    def __init__(self, whole: Classifier, parts: Parts, names: Sequence[str]) -> None:
-        self.keys, self._parts, self._whole, self._named = parts.keys, parts, whole, bool(names)
+    def __init__(self, whole: Classifier | None, parts: Parts, names: Sequence[str]) -> None:
+        """Without `whole` there are no usual metrics, so `names` must have some."""
+        self.keys, self._parts, self._named = parts.keys, parts, bool(names)
         self.counts: list[int] = parts.counts.tolist()
-        self._values = cache(parts.values)
-        outcomes = parts.outcomes(whole.positive)
+        self._values, self._weighted = cache(parts.values), whole is not None and whole.weighted
+        self._shares: dict[str, tuple[Array, Array]] = {}
+        self.tested: tuple[str, ...] = ()
+        self.names = tuple(names)
+        if whole is not None:
+            self._count_shares(whole)
+
+    def _count_shares(self, whole: Classifier) -> None:
+        outcomes = self._parts.outcomes(whole.positive)
         assert outcomes is not None
         right, rows, cells = outcomes
         if whole.multilabel and whole.weighted:  # A part whose rows all weigh 0 has no accuracy.
             right = self._values("accuracy") * rows
         self._shares = {"accuracy": (right, rows), "error_rate": (np.maximum(rows - right, 0), rows)}
         if whole.target is not None:
-            shares = (known for known in REGISTRY.values() if known.interval == "share")
+            shares = (
+                known for known in REGISTRY.values() if (known.basis, known.interval) == ("class", "share")
+            )
             self._shares |= {share.name: share.ratio(cells) for share in shares if share.ratio}
-        for name in names:  # The same share under another name, such as "sensitivity".
+        for name in self.names:  # The same share under another name, such as "sensitivity".
             stem, average, option = parse(name)
             stem = (
                 "accuracy" if stem == "subset_accuracy" or (stem, option) == ("top_k_accuracy", 1) else stem
@@ -41,7 +52,7 @@ class Breakdown:
                 self._shares[name] = self._shares[stem]
         if whole.binary:
             # Unlike precision and accuracy, these do not move with a part's mix of classes.
-            self.tested: tuple[str, ...] = ("recall", "specificity")
+            self.tested = ("recall", "specificity")
             usual = (*self.tested, "precision", "accuracy", *["roc_auc"] * (whole.ranking is not None))
             if whole.ranking is not None and not whole.predicted.all():  # The threshold tells nothing.
                 self.tested = ("roc_auc",)
@@ -52,32 +63,35 @@ class Breakdown:
         else:
             self.tested = ("accuracy",) if whole.target is None else ("accuracy", "recall")
             usual = (*self.tested, "f1_micro" if whole.multilabel else "f1_macro")
-        self.names = tuple(names or usual)
+        self.names = self.names or usual
 
     @cached_property
     def labels(self) -> list[str]:
         """The keys as they are shown."""
         return wording.labels(self.keys)
 
+    def _terms(self, share: str, at: int) -> tuple[float, float]:
+        return self._shares[share][0].item(at), self._shares[share][1].item(at)
+
     def value(self, name: str, at: int) -> float:
         if name not in self._shares:
             return float(self._values(name)[at])
-        hits, trials = (terms.item(at) for terms in self._shares[name])
+        hits, trials = self._terms(name, at)
         return float(hits / trials) if trials else math.nan
 
     def estimate(self, name: str, at: int, most_cells: float = 0) -> Estimate:
         """With Wilson's interval for a share. Others cost more, and are given only if `most_cells` is."""
         if name in self._shares and name != "roc_auc":
-            return self._whole.proportion(*(terms.item(at) for terms in self._shares[name]))
+            return proportion(*self._terms(name, at), self._weighted)
         value = self.value(name, at)
-        if not most_cells or self._whole.weighted or math.isnan(value):
+        if not most_cells or self._weighted or math.isnan(value):
             return Estimate(value)
         return Estimate(value, interval(self._parts.part(at), name, most_cells))
 
     def rank_share(self, name: str) -> str | None:
         """The share by whose interval the parts are ranked on a metric, if there is one."""
         share = "jaccard" if name == "f1" else name  # F1 rises with it.
-        return share if share in self._shares and not self._whole.weighted else None
+        return share if share in self._shares and not self._weighted else None
 
     def ranked(self, name: str) -> list[int]:
         """Worst first, by the best end of the interval, so that a tiny part does not lead by noise."""
@@ -88,14 +102,13 @@ class Breakdown:
                 return 2, 0
             if share is None:
                 return self.counts[at] < evidence.FEW, sign * value
-            hits, trials = (terms.item(at) for terms in self._shares[share])
-            return 0, max(sign * end for end in wilson(hits, trials, LEVEL))
+            return 0, max(sign * end for end in wilson(*self._terms(share, at), LEVEL))
 
         return sorted(range(len(self.keys)), key=merit)
 
     def sums(self, name: str) -> Array:
         """The successes and the trials of each part in a tested metric. Weights are no evidence."""
-        return np.array(self._shares[name], np.float64) * (not self._whole.weighted)
+        return np.array(self._shares[name], np.float64) * (not self._weighted)
 
     @cached_property
     def lagging(self) -> dict[str, list[int]]:
@@ -113,3 +126,23 @@ class Breakdown:
     def lead(self) -> str:
         """The metric to sort by: the first that was named, or else one in which some part lags."""
         return self.names[0] if self._named else next(iter(self.lagging), self.tested[0])
+
+    def columns(
+        self, title: str, keys: dict[int, str], lead: str
+    ) -> tuple[list[str], list[list[str | Estimate]]]:
+        """The header and rows of some parts. To keep the table narrow, only `lead` has an interval."""
+        others = [name for name in self.names if name != lead]
+
+        def row(at: int) -> list[str | Estimate]:
+            plain = [Estimate(self.value(name, at)) for name in others]
+            return [keys[at], f"{self.counts[at]:,}", self.estimate(lead, at, FEW_CELLS), *plain]
+
+        return [title, "Rows", *map(wording.heading, [lead, *others])], [row(at) for at in keys]
+
+    def records(self, field: str, keys: list[Any]) -> list[dict[str, Any]]:
+        """Every part as JSON."""
+        return [
+            {field: key, "count": self.counts[at]}
+            | as_json({name: self.estimate(name, at) for name in self.names})
+            for at, key in enumerate(keys)
+        ]

@@ -10,10 +10,9 @@ import numpy as np
 from fourfold._types import Array, Label
 from fourfold.accumulators import interface
 from fourfold.metrics.formulas import Counts
-from fourfold.metrics.intervals import wilson
 from fourfold.metrics.names import Metric, parse
 from fourfold.reporting import wording
-from fourfold.reporting.estimates import LEVEL, Estimate
+from fourfold.reporting.estimates import Estimate, proportion
 
 
 class Pair(NamedTuple):
@@ -34,7 +33,7 @@ class Classifier:
         self._decisions, spec = decisions, interface.spec(decisions)
         self._rules, self.multilabel = spec.rules, spec.multilabel
         self.threshold: float | None = spec.settings.get("threshold")
-        self.noun, self.nouns = ("label", "labels") if self.multilabel else ("class", "classes")
+        self.noun, self.nouns = wording.class_nouns(self.multilabel)
         self.labels: list[Label] = list(decisions.labels)
         self.counts = decisions.counts()
         self.weighted = self.counts.tp.dtype.kind == "f"
@@ -51,11 +50,6 @@ class Classifier:
         self.binary = self.target is not None and len(self.labels) <= 2
         self.support: Array = self.counts.tp + self.counts.fn
         self.predicted: Array = self.counts.tp + self.counts.fp
-
-    def proportion(self, successes: float, trials: float) -> Estimate:
-        if not trials:
-            return Estimate(math.nan)
-        return Estimate(successes / trials, None if self.weighted else wilson(successes, trials, LEVEL))
 
     @property
     def outcomes(self) -> dict[str, float]:
@@ -90,7 +84,8 @@ class Classifier:
         """Precision, recall or the like, of one class."""
         ratio = parse(name).definition.ratio
         assert ratio is not None
-        return self.proportion(*map(float, ratio(Counts(*(count.item(position) for count in self.counts)))))
+        hits, trials = ratio(Counts(*(count.item(position) for count in self.counts)))
+        return proportion(float(hits), float(trials), self.weighted)
 
     def of_class(self, position: int) -> dict[str, Estimate]:
         both = self.support.item(position) + self.predicted.item(position)

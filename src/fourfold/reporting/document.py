@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from fourfold.accumulators.interface import Accumulator
-from fourfold.reporting import data, page, text
-from fourfold.reporting.findings import Finding, findings
-from fourfold.reporting.view import View
+from fourfold.reporting import sections
+from fourfold.reporting.content import Content, Finding
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.render import page, text
 from fourfold.state.files import PathLike, write_atomically
 
 
@@ -15,33 +16,40 @@ class Report:
     """One moment of an accumulator. Its `str` is plain text, and notebooks show it as HTML."""
 
     def __init__(self, acc: Accumulator, names: Sequence[str]) -> None:
-        self._view = View(acc, names)
+        self._moment = Moment(acc, names)
 
     def __repr__(self) -> str:
-        return text.render(self._view, self._findings)
+        return text.render(self._content(page=False))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for strict JSON, with None for what is undefined. docs/reports.md lists the keys."""
-        return data.render(self._view, self._findings)
+        return sections.data(self._moment, self._findings)
 
     def save(self, path: PathLike) -> None:
         """Write one web page that needs no network. A crash leaves the old file or the new one."""
-        write_atomically(path, self._page().encode())
+        write_atomically(path, web_page(self).encode())
 
     def _repr_html_(self) -> str:
-        return page.fragment(self._view, self._findings)
+        return page.fragment(self._content(page=True))
 
-    def _page(
-        self,
-        *,
-        refresh: int = 0,
-        counters: Mapping[str, object] | None = None,
-        alerts: Sequence[str] | None = None,
-    ) -> str:
-        """The page. A server has it reload every `refresh` seconds, and adds its counters and alerts."""
-        status = page.status(counters or {}, alerts)
-        return page.document(page.fragment(self._view, self._findings, status), refresh)
+    def _page(self, **status: Any) -> str:
+        return web_page(self, **status)
+
+    def _content(self, page: bool) -> Content:
+        return sections.content(self._moment, self._findings, page)
 
     @cached_property
     def _findings(self) -> list[Finding]:
-        return findings(self._view)
+        return sections.findings(self._moment)
+
+
+def web_page(
+    report: Report,
+    *,
+    refresh: int = 0,
+    counters: Mapping[str, object] | None = None,
+    alerts: Sequence[str] | None = None,
+) -> str:
+    """The whole page. A server has it reload every `refresh` seconds, and adds its counters and alerts."""
+    body = page.fragment(report._content(page=True), page.status(counters or {}, alerts))
+    return page.document(body, refresh)

@@ -1,10 +1,11 @@
 """A metric's value with its interval, where that is quick enough for a report."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fourfold._errors import InputError
-from fourfold.accumulators.interface import Leaf, decisions, occupied_cells
+from fourfold.accumulators import interface
+from fourfold.metrics.intervals import wilson
 from fourfold.metrics.names import parse
 
 LEVEL = 0.95
@@ -19,10 +20,27 @@ class Estimate(NamedTuple):
     interval: tuple[float, float] | None = None
 
 
-def interval(leaf: Leaf, name: str, most_cells: float = math.inf) -> tuple[float, float] | None:
+def finite(value: float | None) -> float | None:
+    return value if value is not None and math.isfinite(value) else None
+
+
+def as_json(estimates: dict[str, Estimate]) -> dict[str, Any]:
+    return {
+        "metrics": {name: finite(value) for name, (value, _) in estimates.items()},
+        "intervals": {name: ends and list(ends) for name, (_, ends) in estimates.items()},
+    }
+
+
+def proportion(successes: float, trials: float, weighted: bool) -> Estimate:
+    if not trials:
+        return Estimate(math.nan)
+    return Estimate(successes / trials, None if weighted else wilson(successes, trials, LEVEL))
+
+
+def interval(leaf: interface.Leaf, name: str, most_cells: float = math.inf) -> tuple[float, float] | None:
     """None if the state supports none, or if it would take resampling more than so many counts."""
-    counted = decisions(leaf) if _resamples_cells(name) else None
-    if counted is not None and occupied_cells(counted) > most_cells:
+    counted = interface.decisions(leaf) if _resamples_cells(name) else None
+    if counted is not None and interface.occupied_cells(counted) > most_cells:
         return None
     try:
         low, high = leaf.interval(name, LEVEL)

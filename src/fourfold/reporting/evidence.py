@@ -11,6 +11,7 @@ import numpy as np
 
 FEW = 30
 """A share of fewer rows than this can be off by 0.17 or more."""
+DOUBT = f"Under {FEW}, chance alone moves a figure a long way."
 
 
 def bar(comparisons: int) -> float:

@@ -22,7 +22,7 @@ class Periods(Breakdown):
     """The keys are the starts, in microseconds or steps, of the periods that have rows."""
 
     def __init__(
-        self, whole: Classifier, acc: interface.Accumulator, names: Sequence[str], most: float
+        self, whole: Classifier | None, acc: interface.Accumulator, names: Sequence[str], most: float
     ) -> None:
         """Neighbouring buckets are merged until there are about `most` periods, or fewer."""
         clock, buckets = interface.spec(acc).clock, interface.buckets(acc)
@@ -31,7 +31,7 @@ class Periods(Breakdown):
         least = every * math.ceil((buckets[-1] - buckets[0] + 1) / most) if buckets else 0
         self.length = every if least <= every else self._round(least, every)
         super().__init__(whole, interface.by_period(acc, self.length), names)
-        self._drawn = names or (("recall", "precision") if whole.binary else self.tested)
+        self._drawn = names or (("recall", "precision") if whole and whole.binary else self.tested)
 
     def _round(self, least: int, unit: int) -> int:
         """A round multiple of `unit` that is `least` or a little more, and else `least` itself."""

@@ -84,5 +84,13 @@ def metric(name: str) -> str:
     return stem if average == "binary" else f"{average} {stem}"
 
 
+def heading(name: str) -> str:
+    return capital(metric(name))
+
+
+def class_nouns(multilabel: bool) -> tuple[str, str]:
+    return ("label", "labels") if multilabel else ("class", "classes")
+
+
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]

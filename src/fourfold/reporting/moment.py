@@ -12,8 +12,10 @@ from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS, Estimate, interval
 from fourfold.reporting.periods import Periods
 
+_MOST_COLUMNS = 5
 
-class View:
+
+class Moment:
     """What costs more than the total's metrics is worked out when it is first needed."""
 
     def __init__(self, acc: Accumulator, names: Sequence[str] = ()) -> None:
@@ -23,11 +25,14 @@ class View:
             parse(name)
         self.names = tuple(dict.fromkeys(names))
         self.acc = acc.copy()
-        self._keys, self.leaf = interface.spec(self.acc).keys, interface.overall(self.acc)
-        self.whole = Classifier(self.leaf)
+        spec, self.leaf = interface.spec(self.acc), interface.overall(self.acc)
+        self._keys, self.multilabel, self.count = spec.keys, spec.multilabel, self.leaf.count
+        self.whole = None if interface.decisions(self.leaf) is None else Classifier(self.leaf)
+        self.weighted = None if self.whole is None else self.whole.weighted
         # At once, so that a metric which this accumulator lacks is refused now and not when it is shown.
         shown = self.names or interface.default_names(self.leaf)
         self.values: dict[str, float] = {name: interface.measure(self.leaf, name) for name in shown}
+        self._of_parts = self.names or (shown[:_MOST_COLUMNS] if self.whole is None else ())
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
@@ -38,7 +43,7 @@ class View:
     def slices(self) -> Breakdown | None:
         if "by" not in self._keys:
             return None
-        return Breakdown(self.whole, interface.by_slice(self.acc), self.names)
+        return Breakdown(self.whole, interface.by_slice(self.acc), self._of_parts)
 
     @cached_property
     def trend(self) -> Periods | None:
@@ -46,4 +51,4 @@ class View:
         return self.periods(60)
 
     def periods(self, most: float) -> Periods | None:
-        return Periods(self.whole, self.acc, self.names, most) if "time" in self._keys else None
+        return Periods(self.whole, self.acc, self._of_parts, most) if "time" in self._keys else None

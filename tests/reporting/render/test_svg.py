@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from fourfold.reporting import svg
 from fourfold.reporting.chart import Axis, Chart, Line
+from fourfold.reporting.render import svg
 
 
 def path(x, y, **style):

@@ -2,33 +2,25 @@
 
 import textwrap
 import unicodedata
+from itertools import chain
 
-from fourfold.reporting import content, wording
-from fourfold.reporting.classifier import Classifier
-from fourfold.reporting.content import Table
+from fourfold.reporting import wording
+from fourfold.reporting.content import Content, Matrix, Table
 from fourfold.reporting.estimates import Estimate
-from fourfold.reporting.findings import Finding
-from fourfold.reporting.view import View
 
 _WIDTH = 88
-_MOST_CLASSES = 10
 
 
-def render(view: View, findings: list[Finding]) -> str:
-    whole = view.whole
-    blocks = [_wrap(", ".join(content.facts(view))), _wrap(content.gist(view))]
-    if findings:
-        blocks.append("\n".join(["What stands out", *(_wrap(str(found), "  - ") for found in findings)]))
-    tables = [Table("Metrics", "", [], list(content.metrics(view).items()))]
-    if whole.classes and whole.cells is not None:
-        tables.append(_matrix(whole) if len(whole.labels) <= _MOST_CLASSES else content.confused(whole))
-    tables.append(content.classes(whole))
-    if view.slices is not None:
-        tables.append(content.slices(view.slices))
-    if (periods := view.periods(12)) is not None:
-        tables.append(content.periods(periods))
-    blocks += [_table(table) for table in tables if table.rows]
-    return "\n\n".join([*blocks, _wrap(content.caveat(view))] if whole.count else blocks)
+def render(content: Content) -> str:
+    texts = [_wrap(", ".join(content.facts)), _wrap(content.gist)]
+    if content.findings:
+        texts.append("\n".join(["What stands out", *(_wrap(str(one), "  - ") for one in content.findings)]))
+    metrics = Table("Metrics", "", [], [(tile.name, tile.estimate) for tile in content.tiles])
+    for block in chain([metrics], *content.sections):
+        table = _matrix(block) if isinstance(block, Matrix) else block
+        if isinstance(table, Table) and table.rows:
+            texts.append(_table(table))
+    return "\n\n".join(filter(None, [*texts, "" if content.empty else _wrap(content.caveat)]))
 
 
 def _wrap(text: str, lead: str = "") -> str:
@@ -36,16 +28,12 @@ def _wrap(text: str, lead: str = "") -> str:
     return textwrap.fill(text, _WIDTH, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
 
 
-def _matrix(whole: Classifier) -> Table:
-    names, cells = list(whole.names), whole.matrix(range(len(whole.labels)))
-    rows = [
-        [name]
-        + [
-            wording.amount(count) + f" {whole.cell_name(true, predicted)}" * whole.binary
-            for predicted, count in enumerate(cells[true].tolist())
-        ]
-        for true, name in enumerate(names)
-    ]
+def _matrix(matrix: Matrix) -> Table:
+    names = list(matrix.names)
+    cells = [list(map(wording.amount, row)) for row in matrix.cells]
+    for true, outcomes in enumerate(matrix.outcomes):
+        cells[true] = [f"{cell} {outcome}" for cell, outcome in zip(cells[true], outcomes, strict=True)]
+    rows = [[name, *row] for name, row in zip(names, cells, strict=True)]
     if sum(len(name) + 2 for name in names) + max(map(len, names)) > _WIDTH:  # Number the columns instead.
         for at, row in enumerate(rows):
             row[0], names[at] = f"({at + 1}) {row[0]}", f"({at + 1})"

@@ -1,0 +1,1 @@
+"""Lays out the content of a report. Nothing here reads an accumulator."""

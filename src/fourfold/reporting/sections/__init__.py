@@ -1,0 +1,42 @@
+"""What a report says. A new section is a module with a `SECTION`, and an entry in `SECTIONS`."""
+
+from typing import Any
+
+from fourfold.reporting.content import Content, Finding
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.sections import classes, curves, matrix, overview, slices, timeline
+
+SECTIONS = [matrix.SECTION, classes.SECTION, slices.SECTION, timeline.SECTION, curves.SECTION]
+
+_GRAVEST_FIRST = [
+    *("one_class", "majority", "near_majority", "never_predicted", "reversed", "chance", "worst_slice"),
+    *("rise", "fall", "dip", "threshold", "worst_class", "confused", "calibration", "few_rows", "binning"),
+]
+
+
+def findings(moment: Moment) -> list[Finding]:
+    """The gravest first. A kind that is not ranked comes before those that are."""
+    if not moment.count or (moment.whole is not None and not moment.whole.support.any()):
+        return []
+    found = [*overview.findings(moment), *(one for section in SECTIONS for one in section.findings(moment))]
+    ranks = {kind: rank for rank, kind in enumerate(_GRAVEST_FIRST)}
+    return sorted(found, key=lambda one: ranks.get(one.kind, -1))
+
+
+def content(moment: Moment, found: list[Finding], page: bool) -> Content:
+    sections = sorted(SECTIONS, key=lambda section: page and section.detail)
+    return Content(
+        not moment.count,
+        overview.facts(moment),
+        overview.gist(moment),
+        overview.tiles(moment),
+        found if found or moment.whole is not None else None,
+        [list(section.blocks(moment, page)) for section in sections],
+        overview.caveat(moment),
+    )
+
+
+def data(moment: Moment, found: list[Finding]) -> dict[str, Any]:
+    told = {"findings": [{"kind": one.kind, "text": str(one)} for one in found]}
+    parts = [overview.data(moment), told, *(section.data(moment) for section in SECTIONS)]
+    return {key: value for part in parts for key, value in part.items()}

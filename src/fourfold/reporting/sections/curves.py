@@ -1,0 +1,199 @@
+"""The charts of a distribution of scores, and what they show of ranking, thresholds and calibration."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.accumulators.interface import WIDE_BOUNDS, Ranking, measure
+from fourfold.metrics.names import Metric, parse
+from fourfold.reporting import wording
+from fourfold.reporting.chart import Axis, Chart, Line
+from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.content import Block, Finding, Findings, Section
+from fourfold.reporting.estimates import interval, proportion
+from fourfold.reporting.evidence import FEW, against, bar, below
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.wording import exact, number, percent
+
+_MOST_LINES = 5
+_ENDS = np.array([0.0, 1.0])
+
+
+def blocks(moment: Moment, page: bool) -> Iterator[Block]:
+    if not page or (whole := moment.whole) is None or whole.ranking is None or not whole.count:
+        return
+    yield from (roc(whole), precision_recall(whole))
+    if whole.target is not None or whole.multilabel:
+        yield thresholds(whole)
+    if whole.ranking.kind != "rank":
+        yield calibration(whole)
+
+
+def roc(whole: Classifier, label: Any = None) -> Chart:
+    scores, (labels, which) = _ranking(whole).scores, _chosen(whole, label)
+    lines = [Line(_legend(whole, one, "roc_auc", "AUC"), *scores.roc_curve(one)[:2]) for one in labels]
+    lines += [*_operating_point(whole, "fpr", "recall"), Line("guessing", _ENDS, _ENDS, guide=True)]
+    note = f"Positives found against false alarms, as the threshold falls. Top left is best.{which}"
+    return Chart("ROC curve", note, Axis.over("False positive rate"), Axis.over("Recall"), lines)
+
+
+def precision_recall(whole: Classifier, label: Any = None) -> Chart:
+    scores, (labels, which) = _ranking(whole).scores, _chosen(whole, label)
+    lines = []
+    for one in labels:
+        precision, recall, _ = scores.pr_curve(one)
+        lines.append(Line(_legend(whole, one, "average_precision", "AP"), recall, precision, steps=True))
+    lines += _operating_point(whole, "recall", "precision")
+    if len(labels) == 1 and len(precision) > 1:  # At the lowest threshold, precision is the prevalence.
+        lines.append(Line("guessing", _ENDS, precision[[0, 0]], guide=True))
+    note = f"What finding more positives costs in precision. Top right is best.{which}"
+    return Chart("Precision and recall", note, Axis.over("Recall"), Axis.over("Precision"), lines)
+
+
+def thresholds(whole: Classifier, label: Any = None) -> Chart:
+    precision, recall, f1, cuts = _by_threshold(whole, label)
+    x = Axis.over("Threshold", cuts)
+    named = {"precision": precision, "recall": recall, "F1": f1}
+    lines = [Line(name, cuts, values, steps=True) for name, values in named.items()]
+    if whole.threshold is not None and x.low <= whole.threshold <= x.high:
+        lines.append(
+            Line(f"in use, {exact(whole.threshold)}", np.full(2, whole.threshold), _ENDS, guide=True)
+        )
+    note = "What would happen if scores from this value up were called positive."
+    note += " All labels are pooled." * (whole.multilabel and label is None)
+    return Chart("Choice of threshold", note, x, Axis.over(""), lines)
+
+
+def _by_threshold(whole: Classifier, label: Any = None) -> tuple[Array, Array, Array, Array]:
+    """Precision, recall, F1 and the thresholds, from the highest down."""
+    precision, recall, cuts = _ranking(whole).scores.pr_curve(label)
+    precision, recall = precision[-2::-1], recall[-2::-1]
+    return precision, recall, 2 * precision * recall / np.maximum(precision + recall, 1e-300), cuts[::-1]
+
+
+def calibration(whole: Classifier, label: Any = None) -> Chart:
+    bins = _calibration_bins(whole, label)
+    estimates = [proportion(positives, rows, whole.weighted) for positives, rows, _ in bins]
+    # The cells of one row are not independent, so pooled labels get no band.
+    banded = not whole.weighted and not (whole.multilabel and label is None)
+    ends = np.reshape([estimate.interval for estimate in estimates] if banded else [], (-1, 2))
+    x, y = np.array([mean for *_, mean in bins]), np.array([estimate.value for estimate in estimates])
+    name = f"calibration error {number(_ranking(whole).scores.ece(label))}"
+    lines = [
+        Line(name, x, y, (ends[:, 0], ends[:, 1]) if banded else None, dots=True),
+        Line("perfect", _ENDS, _ENDS, guide=True),
+    ]
+    top = _ranking(whole).form == "multiclass"
+    across = Axis.over("Probability of the predicted class" if top else "Predicted probability")
+    note = "Whether a probability means what it says. Below the diagonal it is too high."
+    return Chart("Calibration", note, across, Axis.over("Share right" if top else "Share positive"), lines)
+
+
+def _calibration_bins(whole: Classifier, label: Any = None) -> list[tuple[float, float, float]]:
+    """The positives, rows and mean probability of each occupied bin."""
+    bins = _ranking(whole).calibration(label).tolist()
+    return [(yes, no + yes, total / (no + yes)) for no, yes, total in bins if no + yes]
+
+
+def _ranking(whole: Classifier) -> Ranking:
+    assert whole.ranking is not None
+    return whole.ranking
+
+
+def _chosen(whole: Classifier, label: Any) -> tuple[list[Any], str]:
+    """The labels to draw a line for, and a sentence if they are not all."""
+    if label is not None or whole.aucs is None:
+        return [whole.positive if label is None else label], ""
+    aucs = whole.aucs
+    defined = [position for position in whole.classes if not math.isnan(aucs[position])]
+    if len(defined) <= _MOST_LINES:
+        return [whole.labels[position] for position in defined], ""
+    lowest = [whole.labels[position] for position in sorted(defined, key=aucs.item)[:_MOST_LINES]]
+    return lowest, f" These are the {_MOST_LINES} {whole.nouns} of lowest AUC."
+
+
+def _legend(whole: Classifier, label: Any, metric: str, short: str) -> str:
+    value = measure(whole.leaf, Metric(metric, "macro"), None if label is None else [label])
+    name = wording.label(label) if whole.aucs is None else whole.names[_ranking(whole).column(label)]
+    return f"{name} ({short} {number(value)})"
+
+
+def _operating_point(whole: Classifier, x: str, y: str) -> list[Line]:
+    if whole.target is None or whole.threshold is None:
+        return []
+    across, up = (np.array([whole.share(name, whole.target).value]) for name in (x, y))
+    return [Line(f"threshold {exact(whole.threshold)}", across, up, dots=True)] if across + up >= 0 else []
+
+
+def findings(moment: Moment) -> Findings:
+    if (whole := moment.whole) is None or whole.ranking is None:
+        return
+    for find in (_chance, _better_threshold, _miscalibration):
+        yield from find(whole)
+    for name in (name for name in moment.values if parse(name).definition.basis == "ranking"):
+        low, high = whole.ranking.scores.bounds(name)
+        if high - low > WIDE_BOUNDS:
+            detail = f"Its exact value is from {wording.span((low, high))}. Raise max_bins, or clip outliers."
+            yield Finding("binning", f"Binning leaves {wording.metric(name)} uncertain.", detail)
+
+
+def _chance(whole: Classifier) -> Findings:
+    if not whole.binary or whole.support.min() < FEW:
+        return
+    ends = interval(whole.leaf, "roc_auc")
+    if ends is None or ends[0] > 0.5:
+        return
+    auc = measure(whole.leaf, "roc_auc")
+    detail = f"ROC AUC is {number(auc)} ({wording.span(ends)}), and guessing scores 0.5."
+    if auc < 0.5 and against(auc, whole.support.min(), 0.5) > bar(1):
+        advice = f"Check that they are the scores of class {wording.label(whole.positive)}."
+        yield Finding("reversed", "The scores rank the classes backwards.", f"{detail} {advice}")
+    else:
+        yield Finding("chance", "The scores do not clearly rank better than chance.", detail)
+
+
+def _better_threshold(whole: Classifier) -> Findings:
+    if not whole.binary or whole.weighted or not whole.support.all():
+        return
+    *_, f1, cuts = _by_threshold(whole)
+    scores, bins = _ranking(whole).scores, _ranking(whole).bins()
+    for digits in range(1, 18):  # The roundest threshold that is as good as the best.
+        threshold = float(f"{cuts[f1.argmax()]:.{digits}g}")
+        new = scores.at(threshold)
+        # What a threshold inside a bin would do is not known.
+        if new.f1() > f1.max() - 0.001 and not ((bins.low < threshold) & (threshold <= bins.high)).any():
+            break
+    old = scores.at()
+    # Calling more rows positive raises F1 just if more than F1 / 2 of them are, so the rows between the two
+    # thresholds are the evidence. And they must differ from the rest: F1 also rewards calling every row.
+    moved = abs(new.tp + new.fp - old.tp - old.fp)
+    if (
+        new.f1() >= old.f1() + 0.01
+        and against(abs(new.tp - old.tp) / moved, moved, old.f1() / 2) > bar(10)
+        and below(new.fn, new.fn + new.tn, new.tp, new.tp + new.fp) > bar(10)
+    ):
+        yield Finding(
+            "threshold",
+            f"A threshold of {exact(threshold)} would do better than {exact(whole.threshold)}.",
+            f"F1 would rise from {number(old.f1())} to {number(new.f1())} on these rows, "
+            f"with precision {number(new.precision())} and recall {number(new.recall())}.",
+        )
+
+
+def _miscalibration(whole: Classifier) -> Findings:
+    if _ranking(whole).kind == "rank" or whole.weighted or whole.multilabel:
+        return
+    positives, rows, mean = np.transpose(_calibration_bins(whole))
+    share = positives / rows
+    strength = against(share, rows, mean.clip(1e-6, 1 - 1e-6)) * (np.abs(share - mean) > 0.05)
+    if strength[worst := strength.argmax()] > bar(len(rows)):
+        outcome = "predicted rightly" if whole.threshold is None else f"of class {whole.names[1]}"
+        given = f"Rows given a probability near {percent(mean[worst])}"
+        detail = f"{given} are {outcome} {percent(share[worst])} of the time."
+        yield Finding("calibration", "The probabilities cannot be taken at face value.", detail)
+
+
+SECTION = Section(blocks, findings, detail=True)

@@ -1,0 +1,113 @@
+"""What every report opens with: what was counted, and the metrics of the total."""
+
+from typing import Any
+
+from fourfold.accumulators.interface import left_out
+from fourfold.metrics.names import parse
+from fourfold.reporting import wording
+from fourfold.reporting.content import Finding, Findings, Tile
+from fourfold.reporting.estimates import as_json, finite
+from fourfold.reporting.evidence import DOUBT, FEW
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.wording import amount, percent, plural
+
+_MOST_LEADING = 6
+
+
+def facts(moment: Moment) -> list[str]:
+    """What was counted, and what was not."""
+    found = [plural(moment.count, "weighted row" if moment.weighted else "row")]
+    if (whole := moment.whole) is not None:
+        if not whole.binary:
+            found.append(plural(len(whole.classes), whole.noun, whole.nouns))
+        if whole.target is not None:
+            found.append(f"positive class {whole.names[whole.target]}")
+        if whole.threshold is not None:
+            found.append(f"threshold {wording.exact(whole.threshold)}")
+    if moment.slices is not None:
+        found.append(plural(len(moment.slices.keys), "slice"))
+    expired, dropped = left_out(moment.acc)
+    causes = {"skipped as missing": moment.acc.skipped, "expired": expired, "dropped as future": dropped}
+    return found + [f"{rows:,} {cause}" for cause, rows in causes.items() if rows]
+
+
+def gist(moment: Moment) -> str:
+    """The classifier in a sentence or two."""
+    if not moment.count:
+        return "No rows have been counted yet."
+    if (whole := moment.whole) is None:
+        return ""
+    total, right = whole.support.sum().item(), whole.counts.tp.sum().item()
+    if not total:
+        return "No row has a true label." if whole.multilabel else "Every row has a weight of 0."
+    if whole.multilabel:
+        what, true, called = "true labels", total, whole.predicted.sum().item()
+        calls, none = "the labels that it predicts", "It predicts no label."
+    elif whole.target is not None and whole.binary and whole.support[whole.target]:
+        name, right = whole.names[whole.target], whole.outcomes["tp"]
+        true, called = whole.support.item(whole.target), whole.predicted.item(whole.target)
+        what = f"row{'s' * (true != 1 or whole.weighted)} of class {name}"
+        calls, none = f"those that it calls {name}", f"It calls no row {name}."
+    else:
+        guess = whole.support.max().item() / total
+        baseline = f" Always guessing the commonest class would get {percent(guess)}." * (guess < 1)
+        return f"The model is right on {percent(right / total)} of the rows.{baseline}"
+    size = "" if whole.weighted else f"{amount(true)} "
+    trust = f"Of {calls}, {percent(right / called)} are right." if called else none
+    return f"The model finds {percent(right / true)} of the {size}{what}. {trust}"
+
+
+def caveat(moment: Moment) -> str:
+    if moment.weighted:
+        return "Rows are weighted, so there are no intervals, and no tests of slices, trends or thresholds."
+    if moment.whole is None and not any(interval for _, interval in moment.metrics.values()):
+        return ""
+    return "Ranges are 95% intervals for sampling error, and assume independent rows."
+
+
+def tiles(moment: Moment) -> list[Tile]:
+    """The most telling first, unless they were named."""
+    whole, metrics = moment.whole, moment.metrics
+    first: tuple[str, ...] = ()
+    leading = len(metrics)
+    if whole is not None and not moment.names:
+        first = ("accuracy", "f1_macro", "recall_macro", "precision_macro", "roc_auc_macro", "hamming_loss")
+        if whole.binary:
+            first = ("recall", "precision", "f1", "accuracy", "roc_auc", "average_precision")
+            leading -= sum(name.endswith("_macro") for name in metrics)  # Means of two classes say little.
+    return [
+        Tile(name, metrics[name], _meaning(name, moment.multilabel), at < min(leading, _MOST_LEADING))
+        for at, name in enumerate(name for name in dict.fromkeys([*first, *metrics]) if name in metrics)
+    ]
+
+
+def _meaning(name: str, multilabel: bool) -> str:
+    metric = parse("subset_accuracy" if multilabel and name == "accuracy" else name)
+    noun, nouns = wording.class_nouns(multilabel)
+    how = {
+        "macro": f", averaged over {nouns}",
+        "weighted": f", averaged by {noun} size",
+        "micro": f", {nouns} pooled",
+        "samples": ", averaged over rows",
+    }
+    return metric.definition.meaning + how.get(metric.average or "", "")
+
+
+def data(moment: Moment) -> dict[str, Any]:
+    whole, (expired, dropped) = moment.whole, left_out(moment.acc)
+    return {
+        "count": moment.count,
+        "skipped": moment.acc.skipped,
+        "expired": expired,
+        "dropped": dropped,
+        "weighted": moment.weighted,
+        "positive": None if whole is None else whole.positive,
+        "threshold": None if whole is None else finite(whole.threshold),
+        **as_json(moment.metrics),
+    }
+
+
+def findings(moment: Moment) -> Findings:
+    if moment.count < FEW:
+        detail = f"The count is {moment.count}. {DOUBT}"
+        yield Finding("few_rows", "Every figure rests on too few rows.", detail)

@@ -1,0 +1,56 @@
+"""The slices of a `Sliced`, and those that lag."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fourfold.reporting import wording
+from fourfold.reporting.content import MOST_ROWS, Block, Finding, Findings, Section, Table
+from fourfold.reporting.evidence import FEW, below
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.wording import listing, number
+
+
+def blocks(moment: Moment, page: bool) -> Iterator[Block]:
+    if (parts := moment.slices) is None:
+        return
+    lead = parts.lead
+    shown = parts.ranked(lead)[:MOST_ROWS]
+    some = f"The {len(shown)} worst of {len(parts.keys):,}" if len(shown) < len(parts.keys) else "Worst first"
+    how = "giving small slices the benefit of the doubt"
+    note = f"{some} by {wording.metric(lead)}, {how if parts.rank_share(lead) else f'from {FEW} rows up'}."
+    lagging = set(parts.lagging.get(lead, ()))
+    marked = frozenset(row for row, at in enumerate(shown) if at in lagging)
+    keys = {at: parts.labels[at] for at in shown}
+    yield Table("By slice", note, *parts.columns("Slice", keys, lead), marked)
+
+
+def data(moment: Moment) -> dict[str, Any]:
+    if (parts := moment.slices) is None:
+        return {"slices": None}
+    return {"slices": parts.records("slice", [list(k) if isinstance(k, tuple) else k for k in parts.keys])}
+
+
+def findings(moment: Moment) -> Findings:
+    if (slices := moment.slices) is None:
+        return
+    told: set[int] = set()
+    for name, lagging in slices.lagging.items():
+        if lagging[0] in told:
+            continue
+        told.update(lagging)
+        (hits, trials), worst, metric = slices.sums(name), lagging[0], wording.metric(name)
+        keys = [slices.labels[at] for at in lagging[:4]]
+        low, rest = hits[worst] / trials[worst], (hits.sum() - hits[worst]) / (trials.sum() - trials[worst])
+        detail = f"In {keys[0]} it is {number(low)}, against {number(rest)} in the other slices."
+        rivals = trials >= FEW
+        rivals[lagging], rivals[worst] = True, False
+        if (below(hits[worst], trials[worst], hits[rivals], trials[rivals]) > 2).all():  # Two sigma.
+            headline = f"Slice {keys[0]} is clearly the worst on {metric}."
+            detail += f" Also low: {listing(keys[1:], len(lagging) - 1)}." if keys[1:] else ""
+        else:
+            subject = f"Slices {listing(keys, len(lagging))} are" if keys[1:] else f"Slice {keys[0]} is"
+            headline = f"{subject} clearly worse than the rest on {metric}."
+        yield Finding("worst_slice", headline, detail)
+
+
+SECTION = Section(blocks, findings, data)

@@ -1,0 +1,70 @@
+"""The periods of a `Windowed`, and how the metrics changed over them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fourfold.inputs.times import as_datetime
+from fourfold.reporting import wording
+from fourfold.reporting.content import Block, Finding, Findings, Section, Table
+from fourfold.reporting.estimates import FEW_CELLS
+from fourfold.reporting.evidence import bar, below
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.wording import number
+
+_MOST_IN_TEXT = 12
+
+
+def blocks(moment: Moment, page: bool) -> Iterator[Block]:
+    if (parts := moment.trend if page else moment.periods(_MOST_IN_TEXT)) is None:
+        return
+    if page:
+        yield parts.chart(FEW_CELLS // 10)
+    else:
+        starts = dict(enumerate(map(parts.spell, parts.keys)))
+        yield Table("Over time", f"Periods of {parts.span}.", *parts.columns("From", starts, parts.names[0]))
+
+
+def data(moment: Moment) -> dict[str, Any]:
+    if (parts := moment.periods(math.inf)) is None:
+        return {"windows": None}
+    starts = parts.keys if parts.steps else [as_datetime(key).isoformat() for key in parts.keys]
+    return {"windows": parts.records("time", starts)}
+
+
+def findings(moment: Moment) -> Findings:
+    """Finds the run of periods that is most surely below the others."""
+    if (trend := moment.trend) is None:
+        return
+    size = len(trend.keys)
+    starts, ends = np.triu_indices(size + 1, 1)
+    # A dip is two changes, so it has to explain the counts clearly better than one change does.
+    needed = bar(size * len(trend.tested)) + bar(size) * ((starts > 0) & (ends < size))
+    for name in trend.tested if size > 1 else ():
+        running = np.pad(trend.sums(name), ((0, 0), (1, 0))).cumsum(1)
+        inside = running[:, ends] - running[:, starts]
+        outside = running[:, -1:] - inside
+        margin = below(inside[0], inside[1], outside[0], outside[1]) - needed
+        if margin[best := margin.argmax()] <= 0:
+            continue
+        start, end, metric = starts[best], ends[best], wording.heading(name)
+        low, rest = (number(sums[0, best] / sums[1, best]) for sums in (inside, outside))
+        since, until = (trend.spell(trend.keys[at % size]) for at in (start, end))
+        if end == size:
+            yield Finding(
+                "fall", f"{metric} has fallen.", f"It is {low} since {since}, and was {rest} before."
+            )
+        elif start == 0:
+            yield Finding(
+                "rise", f"{metric} has risen.", f"It is {rest} since {until}, and was {low} before."
+            )
+            continue  # What one metric has gained, the next may have lost.
+        else:
+            detail = f"It was {low} from {since} until {until}, and {rest} otherwise."
+            yield Finding("dip", f"{metric} dipped for a while.", detail)
+        return
+
+
+SECTION = Section(blocks, findings, data)
