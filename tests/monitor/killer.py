@@ -13,9 +13,10 @@ import threading
 
 import fourfold as ff
 from fourfold.cli.app import app
-from fourfold.monitor import service, sources, status, store
+from fourfold.monitor import service, status, store
+from fourfold.monitor.sources import log_file
 
-sources.BLOCK, service.COMMIT_SECONDS, service.LOOK_SECONDS = 4096, 0, math.inf
+log_file.BLOCK, service.COMMIT_SECONDS, service.LOOK_SECONDS = 4096, 0, math.inf
 connect = store._connect
 
 

@@ -16,5 +16,5 @@ def write(tmp_path):
 @pytest.fixture(params=[200, 2**20], ids=["small blocks", "one block"])
 def block_size(request, monkeypatch):
     """Nothing may depend on where a block ends."""
-    monkeypatch.setattr("fourfold.tables.files._block_size", lambda wanted: request.param)
-    monkeypatch.setattr("fourfold.tables.joining._MOST_BYTES", request.param)
+    monkeypatch.setattr("fourfold.tables.sources.files._block_size", lambda wanted: request.param)
+    monkeypatch.setattr("fourfold.tables.coalescing._MOST_BYTES", request.param)

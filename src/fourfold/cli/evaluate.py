@@ -27,13 +27,13 @@ from fourfold.cli.options import (
     warn,
 )
 from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render, show
+from fourfold.inputs.labels.text import as_integer
 from fourfold.kernels.stand_ins import numpy_counting
 from fourfold.tables import MOST_WORKERS
-from fourfold.tables.spelling import as_integer
 
 if TYPE_CHECKING:
-    from fourfold.tables.counting import Progress
     from fourfold.tables.job import Job
+    from fourfold.tables.subtotals import Progress
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
@@ -115,7 +115,7 @@ def evaluate(
     with _LightImports() if scheduler is None else nullcontext():
         with needs_extra("cli"):
             from fourfold.tables.job import Job
-            from fourfold.tables.sources import file_names
+            from fourfold.tables.sources.discovery import file_names
         check_target(save, chain([html], file_names(files)))
         check_target(html, file_names(files))
         keys = by[0] if by and len(by) == 1 else by or None
@@ -146,8 +146,8 @@ def _templates(build: partial[Any], labels: str | None, positive: str | None, sc
 
 
 def _count_here(files: list[str], job: "Job", workers: int) -> Any:
-    from fourfold.tables.counting import count_in_threads, settle
-    from fourfold.tables.sources import open_shards
+    from fourfold.tables.sources.discovery import open_shards
+    from fourfold.tables.subtotals import count_in_threads, settle
 
     with numpy_counting(), open_shards(files, job.wanted, workers) as shards:
 

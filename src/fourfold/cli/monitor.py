@@ -57,7 +57,7 @@ def monitor(
 ) -> None:
     """Watch a stream of predictions and labels, and report at its end."""
     from fourfold.monitor import Monitor
-    from fourfold.monitor.alerts import note
+    from fourfold.monitor.notes import note
 
     if (pred is None) == (score is None):
         raise InputError("give either --pred FIELD, for predicted labels, or --score FIELD, for scores")
@@ -115,7 +115,7 @@ def _stop_signals() -> Iterator[list[int]]:
 
 @contextmanager
 def _warnings_in_the_log() -> Iterator[None]:
-    from fourfold.monitor.alerts import note
+    from fourfold.monitor.notes import note
 
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: note("warning", message=str(message))
@@ -123,7 +123,8 @@ def _warnings_in_the_log() -> Iterator[None]:
 
 
 def _source(file: str, position: Any, follow: bool, resumable: bool) -> Any:
-    from fourfold.monitor.sources import Log, Pipe
+    from fourfold.monitor.sources.log_file import Log
+    from fourfold.monitor.sources.pipe import Pipe
 
     if file == "-":
         return Pipe(os.dup(sys.stdin.fileno()), "standard input")

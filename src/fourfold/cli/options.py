@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from fourfold import Confusion, InputError, MergeError, Scores, StateError
+from fourfold.inputs.labels.text import as_integer
 from fourfold.reporting.wording import printable
-from fourfold.tables.spelling import as_integer
 
 
 class Kind(StrEnum):

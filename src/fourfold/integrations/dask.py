@@ -7,18 +7,18 @@ from functools import partial
 from typing import Any
 
 from fourfold._errors import InputError, needs_extra
-from fourfold.accumulators.base import A
+from fourfold.accumulators.interface import A
 
 with needs_extra("dask"):
     from dask import delayed, is_dask_collection
     from distributed import default_client
 
-    from fourfold.tables.batches import Shard, find_columns
-    from fourfold.tables.columnar import Table, to_arrow
-    from fourfold.tables.counting import Subtotal, count, merge_subtotals, settle
-    from fourfold.tables.files import File, Pipe
     from fourfold.tables.job import Job
-    from fourfold.tables.sources import open_shards
+    from fourfold.tables.shards import Shard, find_columns
+    from fourfold.tables.sources.discovery import open_shards
+    from fourfold.tables.sources.files import File, SpooledPipe
+    from fourfold.tables.sources.frames import Frame, to_arrow
+    from fourfold.tables.subtotals import Subtotal, count, merge_subtotals, settle
 
 __all__ = ["evaluate"]
 
@@ -65,7 +65,7 @@ def _evaluate(source: Any, job: Job, client: Any) -> Any:
         return settle(job, partial(_run, _count_partition, partitions, client))
     threads = sum(client.nthreads().values()) if client else os.cpu_count()
     with open_shards(source, job.wanted, threads or 1) as shards:
-        if any(isinstance(shard, File) and isinstance(shard.path, Pipe) for shard in shards):
+        if any(isinstance(shard, File) and isinstance(shard.path, SpooledPipe) for shard in shards):
             raise InputError("the workers of a cluster cannot read standard input or a pipe; give files")
         return settle(job, partial(_run, _count_shard, [_opaque(shard) for shard in shards], client))
 
@@ -92,4 +92,4 @@ def _count_shard(job: Job, shard: Shard, index: int) -> Subtotal:
 
 def _count_partition(job: Job, frame: Any, index: int) -> Subtotal:
     name = f"partition {index}"
-    return count(job, [Table(name, to_arrow(frame, name, job.wanted))])
+    return count(job, [Frame(name, to_arrow(frame, name, job.wanted))])

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from fourfold import Accumulator, from_bytes
 from fourfold._errors import needs_extra
-from fourfold.accumulators.base import Accumulator, from_bytes
 from fourfold.integrations._templates import start_from
 from fourfold.metrics.names import parse
 

@@ -5,10 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from fourfold._errors import InputError, needs_extra, show
-from fourfold.accumulators.base import Accumulator
-from fourfold.accumulators.confusion import Confusion
-from fourfold.accumulators.multilabel import MultiLabel
-from fourfold.inputs.labels.vocabulary import Vocabulary
+from fourfold.accumulators.interface import Accumulator, ranking, spec
 from fourfold.integrations._templates import require_no_keys, start_from
 from fourfold.metrics.names import parse
 
@@ -36,15 +33,14 @@ class Metric(ClassificationMetric):
         self.accumulator = start_from(template, [name])
         self.template, self.name = template.empty(), name  # river clones from attributes of these names.
         require_no_keys(template, "river")
-        leaf = template._leaf()
-        settings, rules = leaf._settings(), leaf._rules
-        self._multilabel, self._reads_logits = leaf._multilabel, settings.get("kind") == "logit"
-        self._reads_labels = isinstance(leaf, Confusion | MultiLabel) and (
-            settings["threshold"] is None and not settings.get("top_k")
-        )
+        about = spec(template)
+        scores, rules = about.scores, about.rules
+        self._multilabel, self._reads_labels = about.multilabel, scores is None
+        self._reads_logits = scores is not None and scores.kind == "logit"
         self._labels = None if rules.declared is None else rules.declared.labels.tolist()
-        each_class = settings.get("top_k") or ("kind" in settings and len(self._labels or ()) > 2)
-        self._positive = None if each_class else rules.positive_among(rules.declared or Vocabulary())
+        ranks_each_class = ranking(about.template) is not None and len(self._labels or ()) > 2
+        one_score = scores is not None and scores.columns == 0 and not ranks_each_class
+        self._positive = (1 if rules.positive is None else rules.positive) if one_score else None
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         if self._multilabel:

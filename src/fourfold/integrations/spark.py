@@ -6,16 +6,16 @@ from functools import partial
 from typing import Any
 
 from fourfold._errors import InputError, needs_extra
-from fourfold.accumulators.base import A
+from fourfold.accumulators.interface import A
 
 with needs_extra("spark"):
     import pyarrow as pa
     from pyspark import TaskContext
 
-    from fourfold.tables.batches import find_columns
-    from fourfold.tables.columnar import Table
-    from fourfold.tables.counting import Subtotal, count, merge_subtotals, settle
     from fourfold.tables.job import Job
+    from fourfold.tables.shards import find_columns
+    from fourfold.tables.sources.frames import Frame
+    from fourfold.tables.subtotals import Subtotal, count, merge_subtotals, settle
 
 __all__ = ["evaluate"]
 
@@ -69,10 +69,10 @@ def _task(work: Callable[[Job, Iterable[Any]], Subtotal], job: Job, batches: Ite
 
 
 def _count(job: Job, batches: Iterable[Any]) -> Subtotal:
-    def shards() -> Iterator[Table]:
+    def shards() -> Iterator[Frame]:
         name, row = f"partition {TaskContext.get().partitionId()}", 0
         for batch in batches:
-            yield Table(name, batch.rename_columns(list(job.wanted)), row)
+            yield Frame(name, batch.rename_columns(list(job.wanted)), row)
             row += len(batch)
 
     return count(job, shards())

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fourfold import from_bytes, merge
 from fourfold._errors import InputError, MergeError, needs_extra
-from fourfold.accumulators.base import A, Accumulator, from_bytes, merge
+from fourfold.accumulators.interface import A, Accumulator
 
 with needs_extra("torch"):
     import torch

@@ -3,7 +3,8 @@
 from typing import Any
 
 from fourfold._errors import InputError
-from fourfold.accumulators.base import Accumulator
+from fourfold.accumulators.interface import Accumulator, spec
+from fourfold.inputs.labels.text import Spellings
 from fourfold.integrations._templates import require_no_keys, start_from
 from fourfold.metrics.formulas import fill_setting
 
@@ -37,8 +38,8 @@ class ComputeMetrics:
     ) -> None:
         self.accumulator = start_from(template, names)
         require_no_keys(template, "the Trainer")
-        leaf = template._leaf()
-        if leaf._traits.get("labels") == "strings" and not leaf._multilabel:
+        about = spec(template)
+        if Spellings(about.rules).kind is str and not about.multilabel:
             raise InputError("the template names classes by strings, but the Trainer gives ids. Use the ids")
         self._names, self._class_axis, self._fill = names, class_axis, fill_setting(zero_division)
         self.reset()

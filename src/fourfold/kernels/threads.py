@@ -29,7 +29,7 @@ def set_threads(n: int | None) -> None:
     _limit = None if n is None else operator.index(n)
 
 
-def _available() -> int:
+def available_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return _limit or min(cores, 8)
 
@@ -37,7 +37,7 @@ def _available() -> int:
 def share_out(work: Callable[[int, int], Result], rows: int, values_per_row: int = 1) -> list[Result]:
     """Call `work(start, stop)` on consecutive ranges that cover `rows`. The earliest range's error wins."""
     n = min(rows * values_per_row // _VALUES_PER_THREAD, rows)
-    if n < 2 or (n := min(n, _available())) < 2:
+    if n < 2 or (n := min(n, available_threads())) < 2:
         return [work(0, rows)]
     outcomes: list[Any] = [None] * n
 

@@ -1,22 +1,31 @@
 """Accumulators and monitors as Prometheus metrics."""
 
 import json
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
 
 from fourfold._errors import InputError, needs_extra, show
-from fourfold.accumulators.base import Accumulator
-from fourfold.accumulators.sliced import Sliced
-from fourfold.accumulators.windowed import Windowed
+from fourfold.accumulators.interface import (
+    Accumulator,
+    Clock,
+    Leaf,
+    Parts,
+    by_slice,
+    default_names,
+    lock,
+    overall,
+    spec,
+)
 from fourfold.inputs.times import SECOND, read_span
-from fourfold.metrics.lists import PROPORTIONS, ROW_SHARES
+from fourfold.metrics.intervals import UNDEFINED, wilson
 from fourfold.metrics.names import parse
-from fourfold.monitor.counting import settle_labels
-
-if TYPE_CHECKING:
-    from fourfold.monitor.service import Monitor
+from fourfold.monitor.alerts.firing import Alerts
+from fourfold.monitor.events.fields import with_settled_labels
+from fourfold.monitor.shares import class_counts, is_of_one_class, positive_of, trials
 
 _HOUR = 3600 * SECOND
 _FIRING_SLICES = 100  # Series for each rule.
@@ -26,8 +35,9 @@ _HELP = {
     "metric_high": "The upper end of the metric's 95% interval.",
     "support": "The rows that the metrics rest on.",
 }
-# Resampling every slice at every scrape would take seconds, so slices get the intervals that have a formula.
-_QUICK_INTERVALS = (*PROPORTIONS, *ROW_SHARES, "roc_auc", "log_loss", "brier")
+
+Figures = dict[str, tuple[float, ...]]
+"""For each metric that some counts have, its value, and then the ends of its interval if there is one."""
 
 
 class Collector:
@@ -63,18 +73,15 @@ class Collector:
             raise InputError(f"prefix must be letters, digits and underscores; got {show(prefix)}")
         for name in names:
             parse(name)
-        self._accumulator, self._names, self._prefix, self._max_series = (
-            accumulator,
-            names,
-            prefix,
-            max_series,
-        )
+        self._accumulator: Any = accumulator
+        self._names, self._prefix, self._max_series = names, prefix, max_series
         spans = [over] if isinstance(over, str | int) else list(over)
         self._spans: dict[str, Any] = {}
-        if isinstance(accumulator, Windowed):
-            for span in spans or [accumulator._settings()["keep"]]:
-                accumulator.empty().last(span)
-                self._spans[str(accumulator._spell(read_span(span, "over", accumulator._steps)))] = span
+        about = spec(accumulator)
+        if about.keys[:1] == ("time",) and (clock := about.clock) is not None:
+            for span in spans or [clock.spell(clock.keep * clock.every)]:
+                self._accumulator.empty().last(span)
+                self._spans[str(clock.spell(read_span(span, "over", clock.steps)))] = span
         elif spans:
             raise InputError("over= needs a Windowed, on the outside of any Sliced")
 
@@ -85,31 +92,36 @@ class Collector:
     def _views(self) -> dict[str | None, Any]:
         """A copy of the counts of each window."""
         held = self._accumulator
-        with held._lock:
-            if isinstance(held, Windowed):
+        with lock(held):
+            if self._spans:
                 return {window: held.last(span) for window, span in self._spans.items()}
             return {None: held.copy()}
 
     def _families(self, views: dict[str | None, Any], more: Iterable[str] = ()) -> Iterator[Any]:
         out, held = _Families(self._prefix), self._accumulator
         out.counter("skipped_rows", "Rows left out because a value was missing.", held.skipped)
-        if isinstance(held, Windowed):
+        if self._spans:
             out.counter("expired_rows", "Rows that came too late or have left the windows.", held.expired)
             out.counter("dropped_rows", "Rows left out because their time was in the future.", held.dropped)
         shown = []
         for window, view in views.items():
-            labels, total = {} if window is None else {"window": window}, view._overall()
-            names = list(dict.fromkeys([*(self._names or total._default_names()), *more]))
-            out.readings("", total, names, labels)
-            if isinstance(view, Sliced):
-                shown.append((view, names, labels))
+            labels, total = {} if window is None else {"window": window}, overall(view)
+            names = list(dict.fromkeys([*(self._names or default_names(total)), *more]))
+            figures = _figures(total, names, lambda name: True)
+            out.figures("", total.count, figures, labels)
+            if "by" in spec(view).keys:
+                shown.append((view, total, names, figures, labels))
         room = (self._max_series - out.series) // max(len(shown), 1) - 1
-        for view, names, labels in shown:
+        for view, total, names, whole, labels in shown:
             fitting = max(room, 0) // (1 + sum(3 if _is_quick(name) else 1 for name in names))
-            keys = sorted(view, key=lambda key: -view._parts[key].count)
-            for key in keys[:fitting]:
-                out.readings("slice_", view._parts[key]._overall(), names, labels | {"slice": _spell(key)})
-            out.gauge("slices_omitted", "Slices left out by the cap on series.", len(keys[fitting:]), labels)
+            if spec(view).clock is None:
+                largest = _largest_slices(by_slice(view), fitting, names, total, whole)
+            else:
+                largest = _largest_windowed_slices(view, fitting, names, total)
+            for key, count, figures in largest:
+                out.figures("slice_", count, figures, labels | {"slice": _spell(key)})
+            omitted = max(len(view) - fitting, 0)
+            out.gauge("slices_omitted", "Slices left out by the cap on series.", omitted, labels)
         return iter(out.families.values())
 
 
@@ -131,19 +143,71 @@ class _Families:
     def counter(self, name: str, text: str, value: float, labels: Any = None) -> None:
         self.gauge(name, text, value, labels, "counter")
 
-    def readings(self, scope: str, leaf: Any, names: list[str], labels: dict[str, str]) -> None:
-        self.gauge(f"{scope}support", _HELP["support"], leaf.count, labels)
-        for name in names:
-            with suppress(InputError):  # These counts lack the metric or its interval. The rest still shows.
-                named = labels | {"metric": name}
-                self.gauge(f"{scope}metric", _HELP["metric"], leaf.compute(name)[name], named)
-                if not scope or _is_quick(name):
-                    for end, value in zip(("metric_low", "metric_high"), leaf.interval(name), strict=True):
-                        self.gauge(scope + end, _HELP[end], value, named)
+    def figures(self, scope: str, support: int, figures: Figures, labels: dict[str, str]) -> None:
+        self.gauge(f"{scope}support", _HELP["support"], support, labels)
+        for name, values in figures.items():
+            for series, value in zip(("metric", "metric_low", "metric_high"), values, strict=False):
+                self.gauge(scope + series, _HELP[series], value, labels | {"metric": name})
+
+
+def _figures(leaf: Leaf, names: list[str], wants_interval: Callable[[str], bool]) -> Figures:
+    figures: Figures = {}
+    for name in names:
+        with suppress(InputError):  # These counts lack the metric or its interval. The rest still shows.
+            figures[name] = (leaf.compute(name)[name],)
+            if wants_interval(name):
+                figures[name] += leaf.interval(name)
+    return figures
+
+
+def _largest(counts: list[int], most: int) -> list[int]:
+    return sorted(range(len(counts)), key=lambda at: -counts[at])[:most]
+
+
+def _largest_slices(
+    parts: Parts, most: int, names: list[str], total: Leaf, whole: Figures
+) -> Iterator[tuple[Any, int, Figures]]:
+    """The key, rows and figures of each. `whole` has the figures of their `total`."""
+    counts, part = parts.counts.tolist(), cache(parts.part)
+    shown: dict[int, Figures] = {at: {} for at in _largest(counts, most)}
+    for name in names if shown else ():
+        if name not in whole:  # A slice of two classes has binary metrics, even if the total has three.
+            for at, figures in shown.items():
+                figures |= _figures(part(at), [name], _is_quick)
+            continue
+        metric, values = parse(name), parts.values(name).tolist()
+        has_interval, rows = _is_quick(name) and len(whole[name]) > 1, None
+        if has_interval:
+            positive = positive_of(total) if is_of_one_class(metric) else None
+            rows = trials(parts, metric, class_counts(parts, metric, positive))
+        for at, figures in shown.items():
+            figures[name] = (values[at],)
+            if rows is not None:
+                figures[name] += _share_interval(values[at], float(rows[at]))
+            elif has_interval:
+                with suppress(InputError):
+                    figures[name] += part(at).interval(name)
+    return ((parts.keys[at], counts[at], figures) for at, figures in shown.items())
+
+
+def _largest_windowed_slices(
+    sliced: Any, most: int, names: list[str], total: Leaf
+) -> Iterator[tuple[Any, int, Figures]]:
+    """Each has its own newest bucket, whereas `by_slice` would cut them all to the buckets of the whole."""
+    table = sliced.table(default_names(total)[-1])
+    for at in _largest(table["support"], most):
+        key = table["slice"][at]
+        yield key, table["support"][at], _figures(overall(sliced[key]), names, _is_quick)
+
+
+def _share_interval(value: float, rows: float) -> tuple[float, float]:
+    return UNDEFINED if math.isnan(value) else wilson(round(value * rows), rows, 0.95)
 
 
 def _is_quick(name: str) -> bool:
-    return parse(name).name in _QUICK_INTERVALS and parse(name).average == "binary"
+    """Resampling every slice at every scrape would take seconds, so slices get the intervals with a formula."""
+    metric = parse(name)
+    return metric.definition.interval != "resampled" and metric.average == "binary"
 
 
 def _spell(key: Any) -> str:
@@ -152,22 +216,31 @@ def _spell(key: Any) -> str:
     return (key if plain else json.dumps(key, ensure_ascii=False)).encode(errors="backslashreplace").decode()
 
 
-def monitor_families(monitor: "Monitor") -> Iterator[Any]:
-    windows, alerts = monitor._windows, monitor._alerts
-    hourly = not _HOUR % windows._every and windows._every * windows._keep >= _HOUR
-    spans = [*(rule.span for rule in alerts.rules), *["1h"] * hourly, windows._settings()["keep"]]
-    collector = Collector(windows, over=spans)
-    with monitor._lock:
-        status, views, newest = monitor.status(), collector._views(), max(windows._parts, default=None)
-    settled = {window: settle_labels(view) for window, view in views.items()}
-    yield from collector._families(settled, [rule.name for rule in alerts.rules])
+def window_families(windows: Accumulator, clock: Clock, alerts: Alerts) -> Callable[[], Iterator[Any]]:
+    """Take the totals of a monitor's spans now. The result measures them, and needs no lock."""
+    kept = clock.every * clock.keep
+    hourly = not _HOUR % clock.every and kept >= _HOUR
+    collector = Collector(
+        windows, over=[*(rule.span for rule in alerts.rules), *["1h"] * hourly, clock.spell(kept)]
+    )
+    views = collector._views()
+    return lambda: collector._families(
+        {window: with_settled_labels(view) for window, view in views.items()},
+        [rule.name for rule in alerts.rules],
+    )
+
+
+def status_families(
+    status: dict[str, Any], newest: int | None, alerts: Alerts, by: list[str]
+) -> Iterator[Any]:
+    """A monitor's counters and alerts. `newest` is the tick at which its newest bucket starts."""
     out = _Families("fourfold")
     out.counter("events", "Events read, good or bad.", status["events"])
     for cause, count in status["bad"].items():
         out.counter("bad_events", "Events left out, by cause.", count, {"cause": cause})
     out.counter("overflow_rows", "Rows put in one slice because there were too many.", status["overflow"])
     if newest is not None:
-        start = newest * windows._every / SECOND
+        start = newest / SECOND
         out.gauge(
             "newest_bucket_timestamp_seconds", "When the newest bucket with labelled rows began.", start
         )
@@ -190,7 +263,7 @@ def monitor_families(monitor: "Monitor") -> Iterator[Any]:
         places = [alert["slice"] for alert in status["alerts"] if alert["rule"] == rule]
         out.gauge("alert", "1 while the rule is firing overall, and else 0.", None in places, {"rule": rule})
         for place in [place for place in places if place][:_FIRING_SLICES]:
-            key = [place[field] for field in monitor._fields.by]
+            key = [place[field] for field in by]
             labels = {"rule": rule, "slice": _spell(key if len(key) > 1 else key[0])}
             out.gauge("slice_alert", "1 while the rule is firing in a slice, and else absent.", 1, labels)
     yield from out.families.values()

@@ -2,11 +2,13 @@
 
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
+from fourfold import Accumulator
 from fourfold._errors import needs_extra
 from fourfold.monitor.snapshots import in_words
 from fourfold.reporting import report
@@ -14,17 +16,23 @@ from fourfold.reporting import report
 with needs_extra("monitor"):
     from prometheus_client import generate_latest
 
-if TYPE_CHECKING:
-    from fourfold.monitor.service import Monitor
-
 _REFRESH_SECONDS = 10
+
+
+class Content(NamedTuple):
+    """Where the server gets what it shows."""
+
+    collector: Any
+    snapshot: Callable[[], tuple[Accumulator, dict[str, Any]]]
+    """The windows and the status of one moment."""
+    is_healthy: Callable[[], bool]
 
 
 class Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, monitor: "Monitor", host: str, port: int) -> None:
-        self.monitor = monitor
+    def __init__(self, content: Content, host: str, port: int) -> None:
+        self.content = content
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -42,7 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def do_GET(self) -> None:
-        code, kind, body = self._answer(self.path.partition("?")[0], self.server.monitor)
+        code, kind, body = self._answer(self.path.partition("?")[0], self.server.content)
         with suppress(ConnectionError):
             self.send_response(code)
             self.send_header("Content-Type", f"{kind}; charset=utf-8")
@@ -54,16 +62,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def _answer(self, path: str, monitor: "Monitor") -> tuple[int, str, bytes]:
+    def _answer(self, path: str, content: Content) -> tuple[int, str, bytes]:
         if path == "/healthz":
-            failure = monitor._failure
-            return (200, "text/plain", b"ok\n") if failure is None else (503, "text/plain", b"failed\n")
+            return (200, "text/plain", b"ok\n") if content.is_healthy() else (503, "text/plain", b"failed\n")
         if path == "/metrics":
-            return 200, "text/plain; version=0.0.4", generate_latest(monitor)
+            return 200, "text/plain; version=0.0.4", generate_latest(content.collector)
         if path != "/":
             return 404, "text/plain", b"There are /, /metrics and /healthz.\n"
-        with monitor._lock:
-            windows, (counters, alerts) = monitor.windows(), in_words(monitor.status())
+        windows, status = content.snapshot()
+        counters, alerts = in_words(status)
         page = report(windows)._page(refresh=_REFRESH_SECONDS, counters=counters, alerts=alerts)
         return 200, "text/html", page.encode()
 

@@ -14,20 +14,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from fourfold import Sliced, Windowed
 from fourfold._errors import InputError, show
-from fourfold.accumulators.confusion import Confusion
-from fourfold.accumulators.scores import Scores
-from fourfold.accumulators.sliced import Sliced
-from fourfold.accumulators.windowed import Windowed
+from fourfold.accumulators.interface import Accumulator, buckets, description, leave_out, lock, spec
 from fourfold.inputs.times import read_span
-from fourfold.monitor.alerts import Alerts, log, note
-from fourfold.monitor.counting import Counting, settle_labels
-from fourfold.monitor.events import CAUSES, EventReader, Events, Fields
-from fourfold.monitor.join import Join
-from fourfold.monitor.parsing import Bad
+from fourfold.monitor.alerts.firing import Alerts
+from fourfold.monitor.events.fields import ABSENT, with_settled_labels
+from fourfold.monitor.events.join import Join
+from fourfold.monitor.events.parsing import Bad
+from fourfold.monitor.events.reader import CAUSES, EventReader, Events, Fields
+from fourfold.monitor.events.recorder import Recorder
+from fourfold.monitor.notes import log, note
+from fourfold.monitor.prometheus import status_families, window_families
 from fourfold.monitor.snapshots import summary
 from fourfold.monitor.store import Saved, Store, plain_failures
-from fourfold.monitor.values import ABSENT
 from fourfold.state.files import PathLike
 
 COMMIT_SECONDS = 1.0
@@ -40,7 +40,7 @@ class Monitor:
     """Counts a stream of events into time windows, joins late labels, raises alerts, and survives restarts.
 
     Args:
-        template: A `Confusion` or `Scores`, which says how predictions are read.
+        template: An accumulator with one label a row, such as `Scores`. It says how predictions are read.
         y_true, y_pred: The fields of an event that hold the label, and the prediction or score.
         time: The field that holds the time. Without it, events are timed as they arrive.
         id: The field that ties a label to its prediction, if they come as separate events.
@@ -60,7 +60,7 @@ class Monitor:
 
     def __init__(
         self,
-        template: Confusion | Scores,
+        template: Accumulator,
         *,
         y_true: str,
         y_pred: str,
@@ -77,10 +77,13 @@ class Monitor:
         self._fields = Fields(y_true, y_pred, time, id, [by] if isinstance(by, str) else [*dict.fromkeys(by)])
         self._reader = EventReader(self._fields, template)
         read_span(every, "every")  # Unlike Windowed, a monitor takes no steps.
-        room = Sliced(template, max_slices=max_slices)._max_slices + 1
+        room = (spec(Sliced(template, max_slices=max_slices)).max_slices or 0) + 1
         held: Any = Sliced(template, max_slices=room) if self._fields.by else template
         self._windows: Windowed[Any] = Windowed(held, every=every, keep=keep)
-        self._alerts, self._on_alert = Alerts(alerts, self._windows, self._fields.by), on_alert
+        clock = spec(self._windows).clock
+        assert clock is not None
+        self._clock = clock
+        self._alerts, self._on_alert = Alerts(alerts, self._windows, clock, self._fields.by), on_alert
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._failure: BaseException | None = None
         self._logged: Counter[str] = Counter()
@@ -115,7 +118,7 @@ class Monitor:
 
     def windows(self) -> Windowed[Any]:
         """A copy of the windows. Each is like the template, or with `by` a `Sliced` of it."""
-        return settle_labels(self._windows.copy())  # type: ignore[no-any-return]
+        return with_settled_labels(self._windows)
 
     def status(self) -> dict[str, Any]:
         """The counters and the firing alerts, as JSON values."""
@@ -124,17 +127,20 @@ class Monitor:
 
     def serve(self, port: int, host: str = "127.0.0.1") -> int:
         """Serve a live page, /metrics and /healthz until `close`. Returns the port, which 0 leaves open."""
-        from fourfold.monitor.server import Server
+        from fourfold.monitor.server import Content, Server
 
         self._require_working()
-        self._servers.append(Server(self, host, port))
+        self._servers.append(Server(Content(self, self._snapshot, lambda: self._failure is None), host, port))
         return int(self._servers[-1].server_address[1])
 
     def collect(self) -> Iterator[Any]:
         """What /metrics shows. It makes the monitor a collector for a `prometheus_client` registry."""
-        from fourfold.monitor.prometheus import monitor_families
-
-        return monitor_families(self)
+        with self._lock:
+            status, kept = self.status(), buckets(self._windows)
+            measure = window_families(self._windows, self._clock, self._alerts)
+        yield from measure()
+        newest = kept[-1] * self._clock.every if kept else None
+        yield from status_families(status, newest, self._alerts, self._fields.by)
 
     def commit(self) -> None:
         """Make everything so far durable now. Otherwise that happens about once a second."""
@@ -163,6 +169,10 @@ class Monitor:
         with nullcontext() if kind is None else suppress(OSError):  # The first error says more.
             self.close()
 
+    def _snapshot(self) -> tuple[Windowed[Any], dict[str, Any]]:
+        with self._lock:
+            return self.windows(), self.status()
+
     def _resume(self, saved: Saved | None) -> None:
         progress: dict[str, Any] = {}
         if saved is not None:
@@ -170,21 +180,23 @@ class Monitor:
             self._windows += saved.windows
             progress, self._store.saved = saved.progress, None
         self._position = json.dumps(progress.get("position"))
-        self._clock: int | None = progress.get("clock")
+        self._newest: int | None = progress.get("clock")
         self._events: int = progress.get("events", 0)
         self._bad = dict.fromkeys(CAUSES, 0) | progress.get("bad", {})
         self._alerts.restore(progress.get("alerts", []))
-        self._counting = Counting(self._windows, self._fields.by, self._reader.labels.discovered, progress)
+        self._recorder = Recorder(
+            self._windows, self._clock, self._fields.by, self._reader.labels.discovered, progress
+        )
         self._join = None
         if self._fields.id is not None:
-            self._join = Join(self._store.connection, self._windows._keep, progress.get("join"))
+            self._join = Join(self._store.connection, self._clock.keep, progress.get("join"))
         if saved is None:
             self.commit()
         self._store.start()
 
     def _require_same_settings(self, saved: Saved) -> None:
-        theirs = saved.fields | saved.windows._description()["settings"]
-        ours = self._fields._asdict() | self._windows._description()["settings"]
+        theirs = saved.fields | description(saved.windows)["settings"]
+        ours = self._fields._asdict() | description(self._windows)["settings"]
         while (name := next((name for name in ours if theirs.get(name) != ours[name]), None)) == "template":
             theirs, ours = (
                 {"the accumulator": side[name]["type"]} | side[name]["settings"] for side in (theirs, ours)
@@ -198,9 +210,9 @@ class Monitor:
             )
 
     def _progress(self) -> dict[str, Any]:
-        own = {"position": self.position, "clock": self._clock, "events": self._events, "bad": self._bad}
+        own = {"position": self.position, "clock": self._newest, "events": self._events, "bad": self._bad}
         own |= {"join": self._join and self._join.dump(), "alerts": self._alerts.dump()}
-        return own | self._counting.dump()
+        return own | self._recorder.dump()
 
     def _take(self, items: list[Any], position: str | None, first_line: int | None) -> None:
         """`update`, for a source that numbers its lines."""
@@ -208,16 +220,19 @@ class Monitor:
             rest = iter(items)
             line = self._events + 1 if first_line is None else first_line
             while batch := list(islice(rest, _BATCH)):
-                events, bad = self._reader.read(batch, line, self._windows)
+                events, bad = self._reader.read(batch, line, self._clock)
                 self._events += len(batch)
                 self._reject(bad, batch, line)
+                expired, dropped = 0, sum(problem.cause == "future" for problem in bad.values())
                 with nullcontext() if self._join is None else self._join.holding(events.ids):
                     for run in self._runs(events):
-                        pairs, stale = (run, 0) if self._join is None else self._join.match(run, self._clock)
-                        self._windows._expired += stale
-                        if self._clock is not None and len(pairs):
-                            self._reject(self._counting.add(pairs, self._clock), batch, line)
+                        pairs, stale = (run, 0) if self._join is None else self._join.match(run, self._newest)
+                        expired += stale
+                        if self._newest is not None and len(pairs):
+                            self._reject(self._recorder.add(pairs, self._newest), batch, line)
                             self._unjudged = True
+                if expired or dropped:
+                    leave_out(self._windows, expired=expired, dropped=dropped)
                 if len(events):
                     self._heard = monotonic()
                     self._alerts.set_silent(False)
@@ -232,14 +247,16 @@ class Monitor:
         Expiry and alerts thus fall between the same two events however the stream is batched, which is
         why a restarted run ends as an unbroken one does.
         """
-        clocks = np.maximum.accumulate(np.r_[ABSENT if self._clock is None else self._clock, events.buckets])
+        clocks = np.maximum.accumulate(
+            np.r_[ABSENT if self._newest is None else self._newest, events.buckets]
+        )
         for start, stop in pairwise(sorted({0, *np.flatnonzero(np.diff(clocks)).tolist(), len(events)})):
             if clocks[stop] != clocks[start]:
                 self._look()
-                before, self._clock = self._clock, int(clocks[stop])
-                self._counting.advance(self._clock)
+                before, self._newest = self._newest, int(clocks[stop])
+                self._recorder.advance(self._newest)
                 if self._join is not None:
-                    self._join.advance(before, self._clock)
+                    self._join.advance(before, self._newest)
             yield events[start:stop]
 
     def _reject(self, bad: dict[int, Bad], batch: list[Any], first_line: int) -> None:
@@ -247,9 +264,7 @@ class Monitor:
             if problem.cause == "blank":
                 self._events -= 1
                 continue
-            if problem.cause == "future":
-                self._windows._dropped += 1
-            else:
+            if problem.cause != "future":
                 self._bad[problem.cause] += 1
             self._logged[problem.cause] += 1
             if self._logged[problem.cause] <= _LOGGED:
@@ -292,9 +307,9 @@ class Monitor:
         start = monotonic()
         if self._store.path is not None:
             self._store.commit(
-                Saved(self._fields._asdict(), self._progress(), self._windows), self._counting.changed
+                Saved(self._fields._asdict(), self._progress(), self._windows), self._recorder.changed
             )
-        self._counting.changed.clear()
+        self._recorder.changed.clear()
         # However large the state, commits take no more than a tenth of the time.
         self._unsaved, self._next_commit = False, monotonic() + max(COMMIT_SECONDS, 9 * (monotonic() - start))
 
@@ -309,7 +324,7 @@ class Monitor:
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """A change that stops halfway must never be committed, so the monitor takes no more after it."""
-        with self._lock, self._windows._lock:
+        with self._lock, lock(self._windows):
             self._require_working()
             try:
                 with plain_failures(self._store.path):

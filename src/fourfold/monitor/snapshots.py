@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from fourfold.accumulators.windowed import Windowed
-from fourfold.monitor import alerts, join, store
-from fourfold.monitor.counting import OTHER, settle_labels
+from fourfold import Windowed
+from fourfold.monitor.alerts.firing import firing
+from fourfold.monitor.events import join
+from fourfold.monitor.events.fields import with_settled_labels
+from fourfold.monitor.events.recorder import OTHER
+from fourfold.monitor.store import load
 from fourfold.state.files import PathLike
 
 _JOIN_WORDS = {
@@ -37,8 +40,8 @@ def status(path: PathLike) -> dict[str, Any]:
 
 def snapshot(path: PathLike) -> tuple[Windowed[Any], dict[str, Any]]:
     """`read` and `status` of one and the same commit."""
-    saved = store.load(path)
-    return settle_labels(saved.windows), summary(saved.progress, saved.windows)
+    saved = load(path)
+    return with_settled_labels(saved.windows), summary(saved.progress, saved.windows)
 
 
 def summary(progress: dict[str, Any], windows: Windowed[Any]) -> dict[str, Any]:
@@ -49,7 +52,7 @@ def summary(progress: dict[str, Any], windows: Windowed[Any]) -> dict[str, Any]:
         "expired": windows.expired,
         "overflow": progress["overflow"],
         "join": progress["join"] and join.summary(progress["join"]),
-        "alerts": alerts.firing(progress["alerts"]),
+        "alerts": firing(progress["alerts"]),
     }
 
 

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fourfold._errors import InputError, StateError
-from fourfold.accumulators.base import from_bytes
-from fourfold.accumulators.windowed import Windowed
+from fourfold import Windowed, from_bytes
+from fourfold._errors import InputError, MergeError, StateError
+from fourfold.accumulators.interface import add_buckets, bucket_states, buckets, spec, without_buckets
 from fourfold.state.files import PathLike
 from fourfold.state.format import require
 
@@ -72,15 +72,12 @@ class Store:
     def commit(self, saved: Saved, changed: set[int]) -> None:
         """Write the progress and the buckets that changed, in one transaction with the waiting events."""
         windows, run = saved.windows, self.connection.execute
-        bare = windows.empty()
-        bare._traits, bare._expired, bare._dropped = windows._traits, windows._expired, windows._dropped
-        row = *(json.dumps(part, sort_keys=True) for part in saved[:2]), bare.to_bytes()
+        row = *(json.dumps(part, sort_keys=True) for part in saved[:2]), without_buckets(windows).to_bytes()
         run("DELETE FROM monitor")
         run("INSERT INTO monitor VALUES (?, ?, ?)", row)
-        run("DELETE FROM buckets WHERE bucket < ?", (min(windows._parts, default=0),))
-        for bucket in sorted(changed & windows._parts.keys()):
-            state = windows._combined([windows._parts[bucket]]).to_bytes()
-            run("INSERT OR REPLACE INTO buckets VALUES (?, ?)", (bucket, state))
+        run("DELETE FROM buckets WHERE bucket < ?", (min(buckets(windows), default=0),))
+        for bucket, state in bucket_states(windows, sorted(changed)).items():
+            run("INSERT OR REPLACE INTO buckets VALUES (?, ?)", (bucket, state.to_bytes()))
         self.connection.commit()
         run("BEGIN")
 
@@ -151,9 +148,11 @@ def _load(connection: sqlite3.Connection) -> Saved:
         [(fields, progress, bare)] = connection.execute("SELECT * FROM monitor")
         saved = Saved(json.loads(fields), json.loads(progress), from_bytes(bare))
         require(saved.progress.keys() == _PROGRESS, "its progress is incomplete")
-        for bucket, state in connection.execute("SELECT * FROM buckets"):
-            part = saved.windows._parts[bucket] = from_bytes(state)
-            require(part._description() == saved.windows._template._description(), "a bucket is foreign")
+        require(spec(saved.windows).keys[:1] == ("time",), "its windows are foreign")
+        rows = connection.execute("SELECT * FROM buckets")
+        add_buckets(saved.windows, ((bucket, from_bytes(state)) for bucket, state in rows))
+    except MergeError:
+        require(False, "a bucket is foreign")
     except StateError:
         raise
     except (ValueError, TypeError, AttributeError) as error:

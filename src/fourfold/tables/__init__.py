@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fourfold._errors import InputError, needs_extra
-from fourfold.accumulators.base import A
+from fourfold.accumulators.interface import A
 
 MOST_WORKERS = 1024
 
@@ -34,9 +34,9 @@ def evaluate(
     (1.0, 3)
     """
     with needs_extra("tables"):
-        from fourfold.tables.counting import count_in_threads, settle
         from fourfold.tables.job import Job
-        from fourfold.tables.sources import open_shards
+        from fourfold.tables.sources.discovery import open_shards
+        from fourfold.tables.subtotals import count_in_threads, settle
 
     if not isinstance(workers, int) or not 1 <= workers <= MOST_WORKERS:
         raise InputError(f"workers must be a whole number from 1 to {MOST_WORKERS:,}, not {workers!r}")

@@ -7,9 +7,9 @@ from os.path import commonprefix
 from typing import Any
 
 from fourfold._errors import InputError
-from fourfold.accumulators.base import Accumulator
-from fourfold.tables.batches import Wanted, fold, listing
-from fourfold.tables.labels import declared_values
+from fourfold.accumulators.interface import Accumulator, spec
+from fourfold.inputs.labels.text import Spellings, fold
+from fourfold.tables.shards import Wanted, listing
 
 Names = str | Sequence[str]
 
@@ -43,29 +43,28 @@ class Job:
                 raise InputError(f"{argument} must name a column, as a string, not {names!r:.60}")
             if several and len(set(names)) < len(names):
                 raise InputError(f"{argument} names a column twice: {list(names)}")
-        _check_wrappers(template, columns)
-        declared = declared_values(template._leaf()._settings())
-        text = any(isinstance(label, str) for label in declared)
+        about = spec(template)
+        _check_keys(about.keys, columns)
+        text = Spellings(about.rules).kind is str
         job = cls(template.empty(), text_template=text_template, text_labels=text, **columns)
         if len(as_list(job.y_true)) > 1 and not job.multilabel:
             raise InputError("y_true names several columns, which needs a multilabel template")
         for names in job.y_true, job.y_pred:
-            _check_order(as_list(names), job.settings.get("labels"))
+            _check_order(as_list(names), about.rules.settings()["labels"])
         return job
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
-        return dict(self.template._leaf()._settings())
+    def spellings(self) -> Spellings:
+        return Spellings(spec(self.template).rules)
 
     @cached_property
     def multilabel(self) -> bool:
-        return bool(self.template._leaf()._multilabel)
+        return spec(self.template).multilabel
 
     @cached_property
     def scored(self) -> bool:
         """Whether the predictions are scores rather than labels."""
-        by_template = "kind" in self.settings or self.settings.get("threshold") is not None
-        return by_template or len(as_list(self.y_pred)) > 1
+        return spec(self.template).scores is not None or len(as_list(self.y_pred)) > 1
 
     @cached_property
     def wanted(self) -> Wanted:
@@ -77,7 +76,7 @@ class Job:
     @cached_property
     def needs_integers(self) -> bool:
         """Whether the template has no use for strings: it declares integers, or must infer its classes."""
-        undecided = self.text_template is not None or not (self.scored or declared_values(self.settings))
+        undecided = self.text_template is not None or not (self.scored or self.spellings.kind)
         return not (self.text_labels or undecided)
 
     def with_text(self, labels: bool, keys: frozenset[str]) -> "Job":
@@ -113,13 +112,9 @@ def _check_order(names: list[str], labels: Any) -> None:
         )
 
 
-def _check_wrappers(template: Any, columns: dict[str, Any]) -> None:
-    wrappers = set()
-    while template is not template._leaf():
-        wrappers.add(type(template).__name__)
-        template = template._settings()["template"]
+def _check_keys(keys: tuple[str, ...], columns: dict[str, Any]) -> None:
     for argument, wrapper in ("by", "Sliced"), ("time", "Windowed"):
-        if columns.get(argument) is None and wrapper in wrappers:
+        if columns.get(argument) is None and argument in keys:
             raise InputError(f"a {wrapper} template needs {argument}= to name a column")
-        if columns.get(argument) is not None and wrapper not in wrappers:
+        if columns.get(argument) is not None and argument not in keys:
             raise InputError(f"{argument}= needs a template wrapped in {wrapper}(...)")

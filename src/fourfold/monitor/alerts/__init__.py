@@ -1,0 +1,1 @@
+"""Rules on metrics, the evidence for them, and which are firing."""

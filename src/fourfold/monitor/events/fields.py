@@ -1,0 +1,206 @@
+"""What a field of an event means. A value is judged by the settings alone, never by its neighbours."""
+
+import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from operator import itemgetter, sub
+from typing import Any
+
+import numpy as np
+
+from fourfold._types import Array, Label
+from fourfold.accumulators.interface import A, Spec, relabelled, spec
+from fourfold.inputs import times
+from fourfold.inputs.labels.text import Spellings, appearance, as_integer, composed, is_fraction
+from fourfold.inputs.labels.vocabulary import as_label
+from fourfold.monitor.events.parsing import Bad
+from fourfold.tables.numerals import as_number
+
+TEXT_LIMIT = 256
+
+
+def read_text(value: Any) -> str | None:
+    """An id or a slice key, or a label as it is spelled. 7, 7.0 and "7" are the same; None is absent."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        value = None if value != value else int(value) if value.is_integer() else value
+    if value is None:
+        return None
+    if isinstance(value, list | dict | tuple | set | np.ndarray):
+        raise Bad("malformed", "not a single value")
+    text = json.dumps(value) if type(value) is bool else str(value)
+    if len(text) > TEXT_LIMIT:
+        raise Bad("too_long", f"longer than {TEXT_LIMIT} characters")
+    try:
+        text.encode()
+    except UnicodeError:
+        raise Bad("malformed", "not valid Unicode") from None
+    return composed(text) or None
+
+
+def plain_texts(raw: list[Any]) -> list[Any] | None:
+    """`read_text` for a whole column of integers or short ASCII strings; None for any other."""
+    kinds = set(map(type, raw))
+    if kinds == {int} and -(2**64) < min(raw) <= max(raw) < 2**64:
+        return list(map(str, raw))
+    plain = kinds == {str} and all(raw) and max(map(len, raw)) <= TEXT_LIMIT and "".join(raw).isascii()
+    return raw if plain else None
+
+
+class Labels:
+    """Reads labels by the rules of `inputs.labels.text`: 1, 1.0, "1" and true are one label.
+
+    If no setting says whether they are integers or strings, they are kept as text, so that no event can
+    settle it against those that follow.
+    """
+
+    def __init__(self, about: Spec) -> None:
+        self.spellings = spellings = Spellings(about.rules)
+        self._declared, self._remedy = spellings.declared, "not among the declared labels"
+        self.text = spellings.kind is not int
+        if about.scores is not None and spellings.declared is None and spellings.positive is None:
+            self._declared, self.text = range(2), False
+            self._remedy = "neither 0 nor 1. Name the positive class, or declare the labels"
+        self.discovered = self._declared is None and about.scores is None
+
+    def truth(self, value: Any) -> Label | None:
+        return self._read(value, self.spellings.ignore)
+
+    def prediction(self, value: Any) -> Label | None:
+        return self._read(value, None)
+
+    def _read(self, value: Any, ignore: Label | None) -> Label | None:
+        if isinstance(value, float | np.floating) and value != value:
+            raise Bad("nan", "not a label")
+        label = as_label(value)
+        if (text := read_text(value if label is None else label)) is None:
+            return None
+        if not self.spellings.names(text) and is_fraction(text) and not isinstance(value, str):
+            raise Bad("unknown_label", "a fraction. Scores need a threshold, or to be read as scores")
+        if self.text:
+            label, positive = self.spellings.merged(text), self.spellings.positive
+            other = self._declared is None and positive not in (None, label)
+            if other and appearance(label) == appearance(str(positive)):
+                raise Bad("unknown_label", f"nearly the positive class {positive!r}. Spell them alike")
+        elif (label := as_integer(text)) is None:
+            raise Bad("unknown_label", "not an integer" if self._declared is None else self._remedy)
+        if self._declared is not None and label != ignore and label not in self._declared:
+            raise Bad("unknown_label", self._remedy)
+        return label
+
+
+def with_settled_labels(held: A) -> A:
+    """A copy in which labels that were kept as text are integers, if every one of them is an integer."""
+    about = spec(held)
+    if about.scores is None and Spellings(about.rules).kind is None:
+        return relabelled(held, _as_integers)
+    return held.copy()
+
+
+def _as_integers(labels: list[Label]) -> list[Label] | None:
+    numbers: list[Any] = [as_integer(str(label)) for label in labels]
+    return None if None in numbers else numbers
+
+
+class Numbers:
+    """Reads one score, or with `width` a list of them, which is kept as little-endian float64."""
+
+    def __init__(self, bounds: tuple[float, float], width: int) -> None:
+        self._low, self._high = bounds
+        self._width = width
+
+    def read(self, value: Any) -> float | bytes | None:
+        if value is None or (isinstance(value, str) and not value):
+            return None
+        if not self._width:
+            return self._one(value)
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        if not isinstance(value, list | tuple) or len(value) != self._width:
+            raise Bad(
+                "bad_score",
+                f"not a list of {self._width} scores, one for each label. One score needs a positive class",
+            )
+        if not {list, tuple, np.ndarray}.isdisjoint(map(type, value)):
+            raise Bad("bad_score", "not a flat list of numbers")
+        return np.array(list(map(self._one, value)), "<f8").tobytes()
+
+    def plain(self, raw: list[Any]) -> list[Any] | None:
+        """`read` for a whole column of floats that are in range or absent; None for any other."""
+        if self._width or not set(map(type, raw)) <= {float, type(None)}:
+            return None
+        scores = np.array(raw, np.float64)
+        valid = np.count_nonzero((scores >= self._low) & (scores <= self._high))
+        return raw if valid == len(raw) or valid + raw.count(None) == len(raw) else None
+
+    def _one(self, value: Any) -> float:
+        if isinstance(value, list):
+            raise Bad(
+                "bad_score", "not one score. Per-class scores need declared labels and no positive class"
+            )
+        try:
+            score = as_number(value) if isinstance(value, str) else float(value)
+        except (ValueError, TypeError, OverflowError):
+            raise Bad("bad_score", "not a number") from None
+        if math.isnan(score):
+            raise Bad("nan", "not a score")
+        if not self._low <= score <= self._high:
+            raise Bad("bad_score", 'not a probability. Other scores need the kind "logit" or "rank"')
+        return score
+
+
+ABSENT = np.iinfo(np.int64).min
+"""Among ticks and buckets, no time."""
+
+
+def read_tick(value: Any) -> int | None:
+    if value is None or (isinstance(value, str) and not value):
+        return None
+    try:
+        return times.read_time(value)
+    except ValueError as error:
+        raise Bad("bad_time", str(error).removeprefix(", ")) from None
+
+
+def plain_ticks(raw: list[Any]) -> "Array | None":
+    """`read_tick` for a whole column of epoch seconds, or of ISO 8601 text; None for any other."""
+    kinds = set(map(type, raw))
+    with suppress(ValueError, TypeError, OverflowError):
+        if kinds <= {int, float}:
+            return times.all_at_once(np.array(raw, np.float64), steps=False)
+        # Digits alone are epoch seconds, though some could pass for a date.
+        if kinds == {datetime} or (kinds == {str} and set(map(itemgetter(slice(4, 5)), raw)) == {"-"}):
+            moments = list(map(datetime.fromisoformat, raw)) if str in kinds else raw
+            epoch = datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)
+            spans = map(sub, moments, repeat(epoch))
+            seconds = np.fromiter(map(timedelta.total_seconds, spans), np.float64, len(raw))
+            if np.abs(seconds).max() < 2**32:  # Past that, floats lose ticks.
+                return np.rint(seconds * times.SECOND).astype(np.int64)
+    return None
+
+
+def read_each(raw: list[Any], read: Callable[[Any], Any]) -> tuple[list[Any], dict[int, Bad]]:
+    """Read the values one by one. A bad one becomes None, and is listed by its row."""
+    values, bad = [], {}
+    for row, value in enumerate(raw):
+        try:
+            values.append(read(value))
+        except Bad as problem:
+            values.append(None)
+            bad[row] = problem.with_traceback(None)
+    return values, bad
+
+
+def read_distinct(raw: list[Any], read: Callable[[Any], Any]) -> tuple[list[Any], dict[int, Bad]]:
+    """`read_each` for a column that has few distinct values."""
+    try:
+        distinct = list(set(raw))
+    except TypeError:
+        return read_each(raw, read)
+    values, bad = read_each(distinct, read)
+    problems = {distinct[at]: problem for at, problem in bad.items()}
+    rows = {row: problems[value] for row, value in enumerate(raw) if value in problems} if bad else {}
+    return list(map(dict(zip(distinct, values, strict=True)).__getitem__, raw)), rows

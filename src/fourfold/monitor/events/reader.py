@@ -1,0 +1,147 @@
+"""Checked events, as columns."""
+
+import json
+from dataclasses import dataclass
+from time import time_ns
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fourfold._errors import InputError, show
+from fourfold._types import Array
+from fourfold.accumulators.interface import Clock, Leaf, ScoreForm, spec
+from fourfold.monitor.events.fields import (
+    ABSENT,
+    Labels,
+    Numbers,
+    plain_texts,
+    plain_ticks,
+    read_distinct,
+    read_each,
+    read_text,
+    read_tick,
+)
+from fourfold.monitor.events.parsing import Bad, Parser
+
+CAUSES = (
+    "malformed",
+    "too_long",
+    "missing_field",
+    "unknown_label",
+    "nan",
+    "bad_score",
+    "bad_time",
+    "refused",
+)
+
+
+class Fields(NamedTuple):
+    y_true: str
+    y_pred: str
+    time: str | None
+    id: str | None
+    by: list[str]
+
+
+@dataclass(slots=True)
+class Events:
+    """None is absent. A key is its one field's text, or a JSON list of several."""
+
+    lines: Array
+    buckets: Array
+    ids: list[Any]
+    truths: list[Any]
+    preds: list[Any]
+    keys: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: "slice | Array") -> "Events":
+        """A slice, or the rows at some positions. The list of a field that is not in use stays empty."""
+        lists = (self.ids, self.truths, self.preds, self.keys)
+        if isinstance(rows, slice):
+            picked = [column[rows] for column in lists]
+        else:
+            picked = [column and list(map(column.__getitem__, rows.tolist())) for column in lists]
+        return Events(self.lines[rows], self.buckets[rows], *picked)
+
+
+class EventReader:
+    def __init__(self, fields: Fields, template: object) -> None:
+        names = [name for name in (*fields[:4], *fields.by) if name is not None]
+        if not all(isinstance(name, str) for name in [fields.y_true, fields.y_pred, *names]):
+            raise InputError(f"y_true, y_pred, time, id and by are names of fields; got {show(names)}")
+        if fields.y_true == fields.y_pred:
+            raise InputError(f"the truth and the prediction are both {fields.y_true!r}. Name two fields")
+        if not isinstance(template, Leaf) or (about := spec(template)).multilabel:
+            raise InputError(
+                "template must be an accumulator with one label a row, such as Confusion or Scores; "
+                f"got {show(template)}. The monitor adds the windows and slices"
+            )
+        self._fields, self._parser, self._numbers = fields, Parser(names), _numbers_for(about.scores)
+        self.labels = Labels(about)
+
+    def read(self, items: list[Any], first_line: int, clock: Clock) -> tuple[Events, dict[int, Bad]]:
+        """The good events, and the first thing wrong with each of the others, by its line."""
+        bad: dict[int, Bad] = {}
+        fields, raw = self._fields, self._parser.parse(items, bad)
+
+        def column(field: str, read: Any, plain: Any = None) -> Any:
+            if plain is not None and (found := plain(raw[field])) is not None:
+                return found
+            found, problems = (read_distinct if plain is None else read_each)(raw[field], read)
+            for row, problem in problems.items():
+                bad.setdefault(
+                    row, Bad(problem.cause, f"{field} is {show(raw[field][row])}, {problem.detail}")
+                )
+            return found
+
+        def require(field: str, rows: Any) -> None:
+            for row in rows:
+                bad.setdefault(row, Bad("missing_field", f"{field} is absent or empty"))
+
+        truths = column(fields.y_true, self.labels.truth)
+        if self._numbers is None:
+            preds = column(fields.y_pred, self.labels.prediction)
+        else:
+            preds = column(fields.y_pred, self._numbers.read, self._numbers.plain)
+        if fields.id is None:
+            ids = []
+            require(fields.y_true, _gaps(truths))
+            require(fields.y_pred, _gaps(preds))
+        else:
+            ids = column(fields.id, read_text, plain_texts)
+            require(fields.id, _gaps(ids))
+            require(
+                f"{fields.y_true} or {fields.y_pred}", (row for row in _gaps(preds) if truths[row] is None)
+            )
+        if fields.time is None:
+            ticks = np.full(len(items), time_ns() // 1000)
+        elif isinstance(ticks := column(fields.time, read_tick, plain_ticks), list):
+            require(fields.time, (row for row in _gaps(ticks) if preds[row] is not None))
+            ticks = np.array([ABSENT if tick is None else tick for tick in ticks], np.int64)
+        for row in np.flatnonzero(ticks > clock.horizon()).tolist():
+            bad.setdefault(row, Bad("future", f"{fields.time} is more than one bucket ahead of the clock"))
+        for field in fields.by:
+            if bool in set(map(type, raw[field])):  # Among distinct values, true would pass for 1.
+                raw[field] = [json.dumps(key) if type(key) is bool else key for key in raw[field]]
+        keys = [column(field, read_text) for field in fields.by]
+        crossed = read_distinct(list(zip(*keys, strict=True)), json.dumps)[0] if len(keys) != 1 else keys[0]
+        buckets = np.where(ticks == ABSENT, ABSENT, ticks // clock.every)
+        events = Events(np.arange(len(items)) + first_line, buckets, ids, truths, preds, crossed)
+        good = events[np.delete(np.arange(len(items)), list(bad))] if bad else events
+        return good, {row + first_line: bad[row] for row in sorted(bad)}
+
+
+def _gaps(column: list[Any]) -> list[int]:
+    return [row for row, value in enumerate(column) if value is None] if None in column else []
+
+
+def _numbers_for(scores: ScoreForm | None) -> Numbers | None:
+    """How predictions are read if they are scores, which the settings alone decide."""
+    if scores is None:
+        return None
+    if scores.columns is None:
+        raise InputError("a monitor of per-class scores needs labels=, to know how many an event has")
+    return Numbers((scores.low, scores.high), scores.columns)

@@ -1,0 +1,47 @@
+"""Bytes in, whole lines and their position out."""
+
+import re
+import zlib
+from typing import NamedTuple
+
+from fourfold._errors import InputError
+from fourfold.monitor.events.parsing import LINE_LIMIT
+
+BLOCK = 2**21
+MARK = 1024  # The bytes before a position that identify its file, wherever that has moved.
+_FOREIGN = re.compile(rb"(\xff\xfe)?([\s -~]\0){2}|(\xfe\xff)?(\0[\s -~]){2}|\x1f\x8b\x08|PAR1")
+
+
+class Block(NamedTuple):
+    lines: list[bytes]
+    first_line: int
+    position: dict[str, int] | None
+
+
+class Lines:
+    """Cuts bytes into lines, and knows where the last whole one ends."""
+
+    def __init__(self, name: str, offset: int = 0, line: int = 0, before: bytes = b"") -> None:
+        self.name, self.read, self.recent, self._line = name, offset, before, line
+        self.unfinished = b""
+
+    def feed(self, chunk: bytes, last: bool = False) -> Block:
+        """With `last`, what follows the last line end is a line too."""
+        if not self.read and _FOREIGN.match(chunk):
+            raise InputError(
+                f"{self.name} is UTF-16, compressed or binary. The monitor reads JSON Lines in UTF-8"
+            )
+        # A writer that keeps its offset when its file is cut short leaves zeros before its next line.
+        data = (self.unfinished + chunk).lstrip(b"\0")
+        # A carriage return at the very end may be half of a pair.
+        end = len(data) if last else max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
+        lines, first_line, rest = data[:end].splitlines(), self._line + 1, len(data) - end
+        seen = self.recent + chunk
+        self.read, self.recent = self.read + len(chunk), seen[-MARK - 1 :]
+        # Of an endless line, only enough is kept to show that it is too long.
+        self.unfinished = (
+            data[end:] if rest <= LINE_LIMIT + 1 else data[end : end + LINE_LIMIT + 1] + data[-1:]
+        )
+        self._line += len(lines) - (last and not data.endswith((b"\n", b"\r")) and bool(lines))
+        mark = zlib.crc32(seen[: len(seen) - rest][-MARK:])
+        return Block(lines, first_line, {"offset": self.read - rest, "line": self._line, "mark": mark})

@@ -1,0 +1,131 @@
+"""Columns of any type as the numbers and times that accumulators take."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fourfold.inputs.labels.text import spell
+from fourfold.inputs.times import SECOND, read_time
+from fourfold.tables.numerals import as_number
+
+
+class BadCell(Exception):
+    """A cell that cannot be read. Whoever knows the batch and the column turns it into an InputError."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        self.row, self.cause = row, cause
+
+
+def contiguous(column: Any) -> Any:
+    """A column as one array, which is not copied if it is one already."""
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
+    """The spelling of each value that occurs, and for each row its position in that list."""
+    if pa.types.is_timestamp(column.type):  # Python's datetime has no nanoseconds.
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    if not pa.types.is_dictionary(column.type):
+        column = column.dictionary_encode()
+    size = len(column.dictionary)
+    codes = column.indices
+    codes = (codes.cast(pa.int64()).fill_null(size) if codes.null_count else codes).to_numpy().astype(np.intp)
+    # A dictionary may hold values that no row uses, such as the categories of a filtered data frame.
+    used = np.bincount(codes, minlength=size + 1) > 0
+    if used[:size].all():
+        values = column.dictionary.to_pylist()
+    else:
+        values = column.dictionary.filter(used[:size]).to_pylist()
+        codes = (np.cumsum(used) - 1)[codes]
+    if pa.types.is_float32(column.type.value_type):  # 0.1, not 0.10000000149011612.
+        values = [value and float(str(np.float32(value))) for value in values]
+    return [spell(value) for value in values] + [None] * int(used[size]), codes
+
+
+def first_row(codes: NDArray[np.intp], code: int) -> int:
+    return int(np.argmax(codes == code))
+
+
+def is_number(column: Any) -> bool:
+    kind = column.type
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+
+
+def is_list(column: Any) -> bool:
+    kind = column.type
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def holds_sets(column: Any) -> bool:
+    """Whether a multilabel column lists names, not indicators. Lists that are all empty have no type."""
+    return is_list(column) and ("string" in str(column.type.value_type) or not len(column.flatten()))
+
+
+def numbers(column: Any, decimal: str) -> NDArray[Any]:
+    """A column of numbers, or of equally long lists of them as a matrix. Missing ones are NaN."""
+    if is_list(column) and not pa.types.is_nested(column.type.value_type):
+        return _matrix(column, decimal)
+    if not is_number(column):
+        column = _parsed(column, lambda text: as_number(text, decimal), decimal)
+    if column.null_count and not pa.types.is_floating(column.type):
+        column = column.cast(pa.float64(), safe=False)
+    return np.asarray(column.to_numpy(zero_copy_only=False))
+
+
+def times(column: Any, decimal: str) -> Any:
+    """A column of timestamps, dates, ISO 8601 text, epoch seconds or steps."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_number(column) or pa.types.is_timestamp(column.type):
+        return column
+    for kind in pa.timestamp("ns", "UTC"), pa.timestamp("ns"), pa.int64():
+        with suppress(pa.ArrowException):
+            return column.cast(kind)
+    return _parsed(column, lambda text: _epoch_seconds(text, decimal), decimal)
+
+
+def _matrix(column: Any, decimal: str) -> NDArray[Any]:
+    lengths = column.value_lengths().fill_null(0).to_numpy()
+    present = column.is_valid().to_numpy(zero_copy_only=False)
+    width = int(lengths[present.argmax()]) or 1
+    if (uneven := present & (lengths != width)).any():
+        row = int(uneven.argmax())
+        raise BadCell(row, f"a list of {lengths[row]} numbers stands among lists of {width}")
+    try:
+        values = numbers(column.flatten(), decimal).reshape(-1, width)
+    except BadCell as error:
+        raise BadCell(int(np.flatnonzero(present)[error.row // width]), error.cause) from None
+    if present.all():
+        return values
+    matrix = np.full((len(column), width), np.nan, np.result_type(values, np.float32))
+    matrix[present] = values
+    return matrix
+
+
+def _parsed(column: Any, parse: Callable[[str], float], decimal: str) -> Any:
+    if decimal == ".":
+        with suppress(pa.ArrowException):
+            return column.cast(pa.float64())
+    texts, codes = distinct(column)
+    values = np.empty(len(texts))
+    for code, text in enumerate(texts):
+        try:
+            values[code] = parse(text or "")
+        except ValueError as error:
+            raise BadCell(first_row(codes, code), str(error)) from None
+    return pa.array(values[codes])
+
+
+def _epoch_seconds(text: str, decimal: str) -> float:
+    with suppress(ValueError):
+        return as_number(text, decimal)
+    try:
+        return read_time(text) / SECOND
+    except ValueError as error:
+        raise ValueError(f"found {text[:60]!r}{error}") from None

@@ -1,0 +1,143 @@
+"""CSV and its relatives, as people save them.
+
+pyarrow parses each block. A block that it refuses, or would misread, is split here row by row instead,
+which is slow but forgiving, and knows the line of whatever is wrong.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fourfold._errors import InputError
+from fourfold.tables.cells import contiguous
+from fourfold.tables.formats.dialect import MOST_COLUMNS, PADDING, Dialect, find_decimal, find_header
+from fourfold.tables.formats.lines import LINE_LIMIT, LINE_LIMIT_IN_WORDS, Blocks, decode, parse_blocks
+from fourfold.tables.shards import RawRows, Wanted, find_columns
+
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_RULE = re.compile(rb"(?=[^\n]*---)[-:+|,; \t]+(?=\n)")  # SQL tools and Markdown underline the header.
+
+
+def read_delimited(blocks: Blocks, name: str, wanted: Wanted) -> Iterator[RawRows]:
+    head = b"".join(block for _, block in islice(blocks, 2))  # A last line with no end is a block of its own.
+    dialect, line, start, end = find_header(head, name, wanted)
+    header = dialect.cells(head[start:end])
+    positions = find_columns(wanted, header, f"{name}, line {line}")
+    rule = _RULE.match(head, end)
+    first = head.count(b"\n", 0, end) + 1, head[rule.end() if rule else end :]
+    decimal = find_decimal(dialect, first[1], [positions[column] for column in wanted if wanted[column]])
+    parser = _Parser(dialect, len(header), positions, wanted, decimal)
+
+    def parse(line: int, block: bytes) -> RawRows:
+        columns = parser.quickly(block) or parser.carefully(block, name, line)
+        rows = len(next(iter(columns.values())))
+        return RawRows(columns, rows, partial(_locate, dialect, block, name, line), decimal)
+
+    return parse_blocks(parse, _whole_rows(chain([first], blocks), dialect, name))
+
+
+class _Parser:
+    """Turns a block into the wanted columns."""
+
+    def __init__(
+        self, dialect: Dialect, width: int, positions: dict[str, int], wanted: Wanted, decimal: str
+    ) -> None:
+        self.dialect, self.positions = dialect, positions
+        self.names = [str(position) for position in range(width)]
+        text = pa.dictionary(pa.int32(), pa.binary())
+        types = {str(positions[column]): pa.float64() for column in wanted}
+        types |= {str(positions[column]): text for column in wanted if not wanted[column]}
+        self.convert = pyarrow.csv.ConvertOptions(
+            column_types=types, include_columns=list(types), decimal_point=decimal
+        )
+
+    def quickly(self, block: bytes) -> dict[str, Any] | None:
+        separator = self.dialect.separator
+        if b'"' in block and b' "' in block and re.search(rf'(?m)(?:^|[{separator}]) +"'.encode(), block):
+            return None  # pyarrow takes a quote after a space literally.
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(block),
+                pyarrow.csv.ReadOptions(column_names=self.names, block_size=len(block), use_threads=False),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                self.convert,
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {name: _trimmed(contiguous(table[str(at)])) for name, at in self.positions.items()}
+        if all(map(_has_empty_cell, columns.values())) and self.dialect.blank.search(block):
+            return None  # A row of bare separators is blank, not a row of missing values.
+        return columns
+
+    def carefully(self, block: bytes, name: str, first_line: int) -> dict[str, Any]:
+        columns: dict[str, list[str]] = {column: [] for column in self.positions}
+        for line, cells in self.dialect.rows(block, first_line):
+            if len(cells) != len(self.names):
+                found = len(cells) if len(cells) <= MOST_COLUMNS else f"more than {MOST_COLUMNS:,}"
+                quotes = f"; a cell that holds {self.dialect.separator!r} needs quotes"
+                raise InputError(
+                    f"{name}, line {line}: ragged row: the header has {len(self.names)} columns and this row "
+                    f"has {found}{quotes if len(cells) > len(self.names) else ''}"
+                )
+            for column, position in self.positions.items():
+                columns[column].append(cells[position])
+        return {column: pa.array(cells, pa.string()) for column, cells in columns.items()}
+
+
+def _whole_rows(blocks: Blocks, dialect: Dialect, name: str) -> Blocks:
+    """Cut blocks again so that none ends inside a quoted cell."""
+    line, rest = 0, b""
+    recent: deque[tuple[int, bytes]] = deque(maxlen=2)
+    for first_line, block in blocks:
+        line, block = (line, rest + block) if rest else (first_line, block)
+        end = dialect.whole_rows(block)
+        if end:
+            recent.append((line, block[:end]))
+            yield recent[-1]
+        if rest := block[end:]:
+            line += block.count(b"\n", 0, end)
+        if len(rest) > LINE_LIMIT:
+            break
+    if rest:
+        within = f" within the limit of {LINE_LIMIT_IN_WORDS}" if len(rest) > LINE_LIMIT else ""
+        raise InputError(f'{name}, line {line}: unclosed quote: a cell opens with " and does not end{within}')
+    if recent:
+        _refuse_totals(dialect, b"".join(block for _, block in recent), name, recent[0][0])
+
+
+def _refuse_totals(dialect: Dialect, tail: bytes, name: str, first_line: int) -> None:
+    """A spreadsheet's row of sums would pass for one more row with labels of its own."""
+    start = tail.rstrip(f'\n "{dialect.separator}'.encode()).rfind(b"\n") + 1
+    _, cells = next(dialect.rows(tail[start:], 0), (0, [""]))
+    sums = any(cell[:1].isdigit() for cell in cells)
+    if sums and _TOTAL.fullmatch(cells[0]) and tail.count(cells[0].encode()) == 1:
+        line = first_line + tail.count(b"\n", 0, start)
+        raise InputError(f"{name}, line {line}: the last row holds totals, not a prediction; remove it")
+
+
+def _locate(dialect: Dialect, block: bytes, name: str, first_line: int, row: int) -> str:
+    line, _ = next(islice(dialect.rows(block, first_line), row, None), (first_line, None))
+    return f"{name}, line {line}"
+
+
+def _trimmed(column: Any) -> Any:
+    if not pa.types.is_dictionary(column.type):
+        return column
+    try:
+        texts = column.dictionary.cast(pa.string())
+    except pa.ArrowInvalid:
+        texts = pa.array(map(decode, column.dictionary.to_pylist()), pa.string())
+    return pa.DictionaryArray.from_arrays(column.indices, pc.utf8_trim(texts, PADDING), safe=False)
+
+
+def _has_empty_cell(column: Any) -> bool:
+    if pa.types.is_dictionary(column.type):
+        return bool(pc.min(pc.binary_length(column.dictionary)).as_py() == 0)
+    return bool(column.null_count)

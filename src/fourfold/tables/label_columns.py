@@ -1,0 +1,193 @@
+"""Labels and slice keys: integers or strings, decided once for a whole run, and checked for ambiguity."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fourfold._errors import InputError
+from fourfold.inputs.labels.text import (
+    Spellings,
+    as_integer,
+    composed,
+    fold,
+    is_fraction,
+    is_placeholder,
+    lookalikes,
+)
+from fourfold.tables.cells import BadCell, distinct, first_row, is_number
+from fourfold.tables.shards import Locate, listing
+
+_MANY_LABELS = 10_000
+_MOST_LABELS = 1_000_000
+
+
+class NotInteger(BadCell):
+    """A column that was being read as integers holds something else."""
+
+
+def read_keys(column: Any, text: bool) -> Any:
+    """A column of slice keys, as strings if `text`, else as integers."""
+    if pa.types.is_integer(column.type) and not text:
+        return column
+    texts, codes = _distinct(column)
+    return _column(texts if text else _integers(texts, codes), codes)
+
+
+class LabelReader:
+    """Reads the label columns for a template, and remembers where each label first stood."""
+
+    def __init__(self, spellings: Spellings, text: bool, scored: bool) -> None:
+        self.spellings, self.positive, self.ignore = spellings, spellings.positive, spellings.ignore
+        self.declared = spellings.declared is not None
+        self.text, self.scored = text, scored
+        self.seen: dict[str, dict[Any, tuple[Locate, int]]] = {"y_true": {}, "y_pred": {}}
+        self.doubtful = False
+        """Whether a word such as NA stands among integers. The rest of the run shows if it is a label."""
+        self._plain = self.declared
+
+    def read(self, column: Any, role: str, locate: Locate) -> Any:
+        if self._plain and is_number(column) and not self.text:
+            return column
+        texts, codes = _distinct(column)
+        if pa.types.is_floating(column.type) and not (self.declared and self.text):
+            for code, text in enumerate(texts):
+                if text and as_integer(text) is None:
+                    raise BadCell(first_row(codes, code), _a_score(text))
+        labels: Sequence[Any]
+        if self.text:
+            labels = [self.spellings.as_written(text) if text else None for text in texts]
+        else:
+            labels = _integers(texts, codes, spare_placeholders=not self.declared)
+            self.doubtful |= any(isinstance(label, str) for label in labels)
+        if not self.declared:
+            self._remember(labels, codes, role, locate)
+        return None if self.doubtful else _column(labels, codes)
+
+    def merge(self, other: "LabelReader") -> None:
+        self.seen = {role: seen | other.seen[role] for role, seen in self.seen.items()}
+        self.doubtful |= other.doubtful
+
+    def only_words(self) -> bool:
+        """Whether words such as NA are all there is, so that they are labels after all."""
+        return self.doubtful and all(isinstance(label, str) for seen in self.seen.values() for label in seen)
+
+    def check(self, true_name: str, pred_name: str) -> None:
+        """Refuse what is ambiguous, now that every label is known."""
+        truth, predictions = (
+            [label for label in seen if label != self.ignore] for seen in self.seen.values()
+        )
+        remedy = "or declare the classes with labels="
+        if self.doubtful:
+            word = next(label for label in truth + predictions if isinstance(label, str))
+            raise InputError(
+                f"{self._place(word)}: {word!r} stands among integer labels. "
+                f"Leave the cell empty if it is missing, {remedy}"
+            )
+        self._refuse_scores()
+        header = [label for label in set(truth) - set(predictions) if fold(str(label)) == fold(true_name)]
+        if header and any(fold(str(label)) == fold(pred_name) for label in set(predictions) - set(truth)):
+            raise InputError(
+                f"{self._place(header[0])}: this row repeats the header. Give the files one by one, {remedy}"
+            )
+        for label, other in lookalikes(truth + predictions) if self.text else ():
+            raise InputError(
+                f"{self._place(label)}: label {label!r} differs only in case or form from {other!r} "
+                f"({self._place(other)}). Spell them alike, {remedy}"
+            )
+        for label, other in self._estranged(truth, predictions) if self.text else ():
+            word = next((word for word in truth + predictions if as_integer(word) is None), "")
+            why = f", because {word!r} ({self._place(word)}) makes every label a string" if word else ""
+            raise InputError(
+                f"{self._place(label)}: label {label!r} would not count as {other!r}{why}. "
+                f"Spell them alike, {remedy}"
+            )
+        found = {*truth, *predictions}
+        if not truth or any(found <= pair and self.positive in (None, *pair) for pair in ({0, 1}, {-1, 1})):
+            return  # A shard of one binary class leaves nothing in doubt.
+        if predictions and not set(truth).intersection(predictions):
+            raise InputError(
+                f"{self._place(predictions[0])}: truth ({listing(truth, 5)}) and predictions "
+                f"({listing(predictions, 5)}) have no label in common. Spell them alike, {remedy}"
+            )
+        if self.positive is not None and self.positive not in found:
+            raise InputError(
+                f"the positive class {self.positive!r} never occurs; the labels, from "
+                f"{self._place(truth[0])} on, are {listing(sorted(found), 20)}. Choose one of them, {remedy}"
+            )
+
+    def _remember(self, labels: Sequence[Any], codes: NDArray[np.intp], role: str, locate: Locate) -> None:
+        seen = self.seen[role]
+        if all(label is None or label in seen for label in labels):
+            return
+        first = np.empty(len(labels), np.intp)
+        first[codes[::-1]] = np.arange(len(codes))[::-1]
+        before = len(seen)
+        for code in np.argsort(first).tolist():
+            if labels[code] is not None:
+                seen.setdefault(labels[code], (locate, int(first[code])))
+        if before <= _MANY_LABELS < len(seen):
+            self._refuse_scores()
+        if len(seen) > _MOST_LABELS:
+            raise BadCell(
+                len(codes) - 1, f"more than {_MOST_LABELS:,} distinct labels; is it the right column?"
+            )
+        truth, predictions = self.seen.values()
+        # From here on, further integers cannot change what `check` finds.
+        matched = self.scored or not truth.keys().isdisjoint(predictions)
+        self._plain = matched and (self.positive is None or self.positive in truth)
+
+    def _estranged(self, truth: list[str], predictions: list[str]) -> Iterator[tuple[str, str]]:
+        """Spellings of one integer, such as TRUE and 1, that ought to meet and as strings never do."""
+        integers = {label: value for label in truth + predictions if (value := as_integer(label)) is not None}
+        if self.positive is not None and (positive := as_integer(self.positive)) is not None:
+            same = (label for label, value in integers.items() if value == positive)
+            yield from ((label, self.positive) for label in same if label != self.positive)
+        met = {integers.get(label) for label in set(truth).intersection(predictions)} | {None}
+        unmet = {integers[label]: label for label in truth if integers.get(label) not in met}
+        yield from ((label, unmet[integers[label]]) for label in predictions if integers.get(label) in unmet)
+
+    def _refuse_scores(self) -> None:
+        truth, predictions = ([str(label) for label in seen] for seen in self.seen.values())
+        fractions = list(filter(is_fraction, predictions))
+        numbers = len(fractions) + sum(as_integer(label) is not None for label in predictions)
+        if fractions and numbers > len(predictions) / 2 and not any(map(is_fraction, truth)):
+            raise InputError(f"{self._place(fractions[0])}: the prediction {_a_score(fractions[0])}")
+
+    def _place(self, label: object) -> str:
+        locate, row = self.seen["y_true"].get(label) or self.seen["y_pred"][label]
+        return locate(row)
+
+
+def _a_score(text: str) -> str:
+    return f"{text} is a fraction, not a label. For scores, set threshold="
+
+
+def _distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
+    texts, codes = distinct(column)
+    return [composed(text) if text else None for text in texts], codes
+
+
+def _integers(
+    texts: list[str | None], codes: NDArray[np.intp], spare_placeholders: bool = False
+) -> list[Any]:
+    values: list[Any] = [text and as_integer(text) for text in texts]
+    wrong = [code for code, text in enumerate(texts) if text and values[code] is None]
+    for code in wrong:
+        values[code] = texts[code]
+    if wrong := [code for code in wrong if not (spare_placeholders and is_placeholder(values[code]))]:
+        row = int(np.isin(codes, wrong).argmax())
+        raise NotInteger(row, f"{values[codes[row]][:60]!r} is not an integer")
+    return values
+
+
+def _column(values: Sequence[Any], codes: NDArray[np.intp]) -> Any:
+    """The values that the codes point at. Two spellings may have become one value."""
+    if None not in values and isinstance(values[0], int):
+        return np.array(values, np.int64).take(codes)
+    positions = {value: at for at, value in enumerate(dict.fromkeys(v for v in values if v is not None))}
+    indices = np.array([positions.get(value, -1) for value in values], np.int32).take(codes)
+    dictionary = pa.array(list(positions), None if positions else pa.int64())
+    return pa.DictionaryArray.from_arrays(indices, dictionary, mask=indices < 0 if None in values else None)

@@ -1,0 +1,35 @@
+"""What one cell of text means, as a number."""
+
+import math
+import re
+
+from fourfold.inputs.labels.text import MISSING_WORDS, NUMBER, TRUTH_VALUES
+
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '’\xa0\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
+_EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+
+
+def as_number(text: str, decimal: str = ".") -> float:
+    """The number in a cell, or NaN if it is missing. `decimal` is the mark that the file uses."""
+    cell = text.strip().lower()
+    if not cell or cell in MISSING_WORDS:
+        return math.nan
+    if cell in TRUTH_VALUES:
+        return TRUTH_VALUES[cell]
+    if match := _EITHER_WAY.fullmatch(cell):
+        if match[1] != decimal:
+            raise ValueError(f"{text!r} could be a fraction or thousands; save it without a thousands mark")
+    elif match := _GROUPED.fullmatch(cell):
+        cell = cell.replace(match[1], "")
+    if not NUMBER.fullmatch(cell):
+        raise ValueError(f"{text[:60]!r} is not a number")
+    return float(cell.replace(",", "."))
+
+
+def decimal_mark(text: str) -> str | None:
+    """The decimal mark of a number, unless it has none or the mark could also set off thousands."""
+    if _EITHER_WAY.fullmatch(text):
+        return None
+    if match := _GROUPED.fullmatch(text):
+        text = text.replace(match[1], "")
+    return next((mark for mark in ".," if mark in text), None) if NUMBER.fullmatch(text.lower()) else None

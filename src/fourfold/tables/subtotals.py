@@ -1,0 +1,217 @@
+"""Counting shards, and merging what several workers counted.
+
+Text is read as integers until a cell shows otherwise. That nearly always happens in the first batch, at
+no cost. If rows were already counted as integers, the subtotal is stale and `settle` starts the run again.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import reduce
+from threading import Event
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fourfold._errors import InputError, MergeError, problem_of, show
+from fourfold.accumulators.interface import part_count
+from fourfold.tables.cells import BadCell, holds_sets, is_list, numbers, times
+from fourfold.tables.coalescing import coalesced
+from fourfold.tables.job import Job, Names, as_list
+from fourfold.tables.label_columns import LabelReader, NotInteger, read_keys
+from fourfold.tables.shards import RawRows, Shard, listing
+
+Progress = Callable[[int, int], None]
+"""Is told of further rows and further finished shards."""
+
+_FEWEST_ROWS = 2**13
+_ROWS_A_PART = 1000
+
+
+def _unheard(rows: int, shards: int) -> None:
+    """The progress that nobody watches."""
+
+
+class Subtotal:
+    """What one worker has counted and seen."""
+
+    def __init__(self, job: Job) -> None:
+        self.rows = 0
+        self.stale = False
+        self._begin(job)
+
+    def add(self, batch: RawRows) -> None:
+        while batch.rows and not self.stale:
+            try:
+                self._count(batch)
+                self.rows += batch.rows
+                return
+            except _Reconsider as change:
+                self._begin(change.job)
+
+    def merge(self, other: "Subtotal") -> "Subtotal":
+        """Take in another subtotal, which stays as it is."""
+        job = self.job.with_text(other.job.text_labels, other.job.text_keys)
+        if not job.reads_like(self.job):
+            self._begin(job)
+        self.stale |= other.stale or (other.rows > 0 and not job.reads_like(other.job))
+        if other.rows and not self.stale:
+            try:
+                self.state += other.state
+            except MergeError as error:  # Such as too many slices, which one worker would call bad input.
+                raise InputError(str(error)) from None
+            self.labels.merge(other.labels)
+            self.rows += other.rows
+        return self
+
+    def _begin(self, job: Job) -> None:
+        self.job, self.state = job, job.template.empty()
+        self.labels = LabelReader(job.spellings, job.text_labels, job.scored)
+        self.stale |= self.rows > 0
+
+    def _count(self, batch: RawRows) -> None:
+        job = self.job
+        options: dict[str, Any] = {}
+        if job.by is not None:
+            keys = {name: self._keys(batch, name) for name in as_list(job.by)}
+            options["by"] = keys[job.by] if isinstance(job.by, str) else keys
+        y_true = self._labels(batch, job.y_true, "y_true", job.multilabel)
+        y_pred = self._labels(batch, job.y_pred, "y_pred", job.multilabel or job.scored)
+        if job.time is not None:
+            with _reading(batch, job.time) as column:
+                options["time"] = times(column, batch.decimal)
+        if job.sample_weight is not None:
+            options["sample_weight"] = _numbers(batch, job.sample_weight)
+        if not self.labels.doubtful:
+            try:
+                self.state.update(y_true, y_pred, **options)
+            except InputError as error:
+                raise _relocated(error, batch, job) from None
+
+    def _keys(self, batch: RawRows, name: str) -> Any:
+        with _reading(batch, name) as column:
+            try:
+                return read_keys(column, name in self.job.text_keys)
+            except NotInteger:
+                raise _Reconsider(self.job.with_text(False, frozenset([name]))) from None
+
+    def _labels(self, batch: RawRows, names: Names, role: str, numeric: bool) -> Any:
+        job, (name, *others) = self.job, as_list(names)
+        if others:
+            return np.stack([_numbers(batch, name) for name in names], axis=1)
+        with _reading(batch, name) as column:
+            if job.multilabel and holds_sets(column):
+                return [None if row is None else set(row) for row in column.to_pylist()]
+            if numeric or (is_list(column) and role == "y_pred"):
+                return numbers(column, batch.decimal)
+            try:
+                return self.labels.read(column, role, batch.locate)
+            except NotInteger as error:
+                if not job.needs_integers:
+                    raise _Reconsider(job.with_text(True, frozenset())) from None
+                remedy = "name the positive class with positive= or list the classes with labels="
+                why = "unlike the declared labels" if self.labels.declared else f"so {remedy}"
+                raise BadCell(error.row, f"{error.cause}, {why}") from None
+
+
+def count(
+    job: Job, shards: Iterable[Shard], progress: Progress = _unheard, stop: Event | None = None
+) -> Subtotal:
+    """Count shards in this thread. `stop` is heeded, and set if there is no point in going on."""
+    subtotal, stop = Subtotal(job), stop or Event()
+
+    def batches() -> Iterator[RawRows]:
+        for shard in shards:
+            for batch in shard.read(job.wanted):
+                progress(batch.rows, 0)
+                yield batch
+            progress(0, 1)
+
+    try:
+        for batch in coalesced(
+            batches(), lambda: max(_FEWEST_ROWS, _ROWS_A_PART * part_count(subtotal.state))
+        ):
+            subtotal.add(batch)
+            if subtotal.stale or stop.is_set():
+                stop.set()
+                break
+    except BaseException:
+        stop.set()
+        raise
+    return subtotal
+
+
+def count_in_threads(
+    job: Job, shards: Sequence[Shard], workers: int, progress: Progress = _unheard
+) -> Subtotal:
+    """Threads suffice, because pyarrow's readers and the kernels release the GIL."""
+    if workers == 1 or len(shards) < 2:
+        return count(job, shards, progress)
+    waiting, stop = iter(shards), Event()
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            futures = [pool.submit(count, job, waiting, progress, stop) for _ in shards[:workers]]
+            return merge_subtotals(job, (future.result() for future in futures))
+        finally:
+            stop.set()
+
+
+def merge_subtotals(job: Job, subtotals: Iterable[Subtotal]) -> Subtotal:
+    return reduce(Subtotal.merge, subtotals, Subtotal(job))
+
+
+def settle(job: Job, run: Callable[[Job], Subtotal]) -> Any:
+    """Run a job until every worker has read text alike, and return the checked state."""
+    while True:
+        subtotal = run(job)
+        if subtotal.stale:
+            job = subtotal.job
+        elif subtotal.labels.only_words() and not job.needs_integers:
+            job = subtotal.job.with_text(True, frozenset())
+        else:
+            subtotal.labels.check(as_list(job.y_true)[0], as_list(job.y_pred)[0])
+            return subtotal.state
+
+
+class _Reconsider(Exception):
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+
+@contextmanager
+def _reading(batch: RawRows, name: str) -> Iterator[Any]:
+    column = batch.columns[name]
+    try:
+        yield column
+    except BadCell as error:
+        raise InputError(f"{batch.locate(error.row)}, column {name!r}: {error.cause}") from None
+    except pa.ArrowException:
+        raise InputError(
+            f"{batch.locate(0)}, column {name!r}: cannot use values of type {column.type}"
+        ) from None
+
+
+def _numbers(batch: RawRows, name: str) -> Any:
+    with _reading(batch, name) as column:
+        return numbers(column, batch.decimal)
+
+
+def _relocated(error: InputError, batch: RawRows, job: Job) -> InputError:
+    """Restate an accumulator's complaint about a batch in terms of the file."""
+    if error.argument is None or error.row is None:
+        return InputError(f"{batch.locate(0)} and on: {error}")
+    row, position = (
+        (error.row[0], error.row[-1]) if isinstance(error.row, tuple) else (error.row, error.column)
+    )
+    crossed = {f"by[{name!r}]": name for name in as_list(job.by)}
+    names = as_list(crossed.get(error.argument) or getattr(job, error.argument, error.argument))
+    if position is not None and len(names) > 1:
+        names = names[position : position + 1]
+    if error.value is None or error.value != error.value:
+        complaint = 'a missing value. Fill it in, or set missing="skip"'
+    else:
+        complaint = show(error.value) + problem_of(error)
+    located = InputError(f"{batch.locate(row)}: column {listing(names or [error.argument])} has {complaint}")
+    located.argument, located.value = error.argument, error.value
+    return located

@@ -1,0 +1,234 @@
+"""Alerts. The error rates come from a quick model of the test, which is itself held to the monitor."""
+
+import math
+import queue
+import shutil
+from functools import cache
+
+import numpy as np
+import pytest
+
+import fourfold as ff
+from fourfold.monitor.alerts.evidence import share_evidence
+from fourfold.monitor.alerts.firing import evidence_to_fire, look_backs
+from tests.monitor.streams import T0, event, logged, watch
+
+RULE = "recall < 0.9 over 1h"
+
+
+def simulate(rng, recalls, looks):
+    """The positives of each bucket and the hits among them, given the true recall of each window of 500."""
+    positives = np.tile(np.diff(np.linspace(0, 500, looks + 1).round()).astype(int), len(recalls))
+    return positives, rng.binomial(positives, np.repeat(recalls, looks))
+
+
+@cache
+def most_hits_that_fire(trials, watched):
+    hits = int(trials * 0.9)
+    while hits >= 0 and share_evidence(hits, trials, 0.9) < evidence_to_fire(watched):
+        hits -= 1
+    return hits
+
+
+def first_alarm(positives, hits, looks, watched=1):
+    """How many buckets pass before the first alarm, with 24 windows kept."""
+    ends = np.arange(1, len(hits) + 1)
+    sums = np.pad(np.cumsum([positives, hits], 1), ((0, 0), (1, 0)))
+    enough = []
+    for length in look_backs(looks, 24 * looks):
+        trials, found = sums[:, ends] - sums[:, np.maximum(ends - length, 0)]
+        if length == looks:
+            below = found < 0.9 * trials
+        sizes, where = np.unique(trials, return_inverse=True)
+        enough.append(found <= np.array([most_hits_that_fire(n, watched) for n in sizes.tolist()])[where])
+    alarms = below & np.any(enough, 0)
+    return ends[alarms][0] if alarms.any() else math.inf
+
+
+def changes(positives, hits, looks, **settings):
+    """What a monitor makes of those buckets: (state, buckets so far) for each change."""
+    seen, every = [], 3600 // looks
+    with watch(
+        ff.Confusion(2), every=f"{every}s", alerts=[RULE], on_alert=seen.append, **settings
+    ) as monitor:
+        for bucket, (trials, found) in enumerate(zip(positives, hits, strict=True)):
+            when = bucket * every
+            monitor.update([event(1, 1, when)] * found + [event(1, 0, when)] * (trials - found))
+    ends = [np.datetime64(change["time"][:19]).astype(int) for change in seen]
+    return [(change["state"], (end - T0) // every + 1) for change, end in zip(seen, ends, strict=True)]
+
+
+@pytest.fixture(autouse=True)
+def looks_only_between_buckets(monkeypatch):
+    monkeypatch.setattr("fourfold.monitor.service.LOOK_SECONDS", math.inf)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_model_fires_when_the_monitor_does(seed):
+    looks = [1, 4][seed % 2]
+    counts = simulate(np.random.default_rng(seed), [0.92] * 4 + [0.88] * 10 + [0.85] * 4, looks)
+    assert changes(*counts, looks)[0] == ("firing", first_alarm(*counts, looks))
+
+
+@pytest.mark.parametrize(("looks", "slices"), [(1, 1), (12, 1), (1, 10)])
+def test_at_most_one_run_in_a_hundred_raises_a_false_alarm(looks, slices):
+    rng = np.random.default_rng(0)
+    alarms = [first_alarm(*simulate(rng, [0.92] * 1000, looks), looks, slices) for _ in range(400 * slices)]
+    assert np.isfinite(alarms).reshape(400, slices).any(1).mean() <= 0.01
+
+
+@pytest.mark.parametrize("looks", [1, 12])
+@pytest.mark.parametrize("watched", [1, 20, 1000])
+def test_a_drop_is_caught_in_a_median_of_three_windows(looks, watched):
+    rng = np.random.default_rng(0)
+    runs = (simulate(rng, [0.92] * 24 + [0.85] * 12, looks) for _ in range(200))
+    assert 0 < np.median([first_alarm(*run, looks, watched) / looks - 24 for run in runs]) <= 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("bad", [0.85, 0.875])
+def test_one_incident_is_one_alarm_and_one_all_clear(seed, bad):
+    counts = simulate(np.random.default_rng(seed), [0.92] * 5 + [bad] * 30 + [0.92] * 20, 2)
+    (fired, start), (resolved, end) = changes(*counts, 2)
+    assert (fired, resolved) == ("firing", "resolved")
+    assert 5 < start / 2 < 20 and 35 < end / 2 < 50
+
+
+def test_the_evidence_is_a_likelihood_ratio():
+    assert share_evidence(0, 3, 0.9) == pytest.approx(-math.log(0.1**3))
+    assert share_evidence(1, 2, 0.9) == pytest.approx(math.log(0.25 / 0.09))
+
+
+def test_only_the_slice_that_is_bad_fires_and_the_bar_rises_with_the_slices(caplog):
+    seen = []
+    with watch(by="c", alerts=["recall<0.9 over 60m"], on_alert=seen.append) as monitor:
+        monitor.update(
+            [event(c=n % 50) for n in range(2000)] + [event(1, 0, c="few")] * 4 + [event(1, 0, c=None)] * 6
+        )
+    expected = {
+        "rule": RULE,
+        "state": "firing",
+        "slice": {"c": None},
+        "value": 0,
+        "time": "2023-11-14T23:00:00+00:00",
+    }
+    assert seen == monitor.status()["alerts"] == [expected]
+    assert logged(caplog, "alert") == [{"event": "alert"} | expected]
+
+
+def test_a_slice_that_has_left_the_windows_resolves():
+    seen = []
+    with watch(by="c", keep="2h", alerts=[RULE], on_alert=seen.append) as monitor:
+        monitor.update([event(1, 0, c="gone")] * 9 + [event(t=t, c="DE") for t in (0, 3600, 7200)])
+    assert [change["state"] for change in seen if change["slice"]] == ["firing", "resolved"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "f1 < 0.7",
+        "mcc < 0.4",
+        "recall_macro < 0.7",
+        "roc_auc < 0.8",
+        "log_loss > 0.65",
+        "fpr > 0.3",
+        "accuracy < 0.7",
+    ],
+)
+def test_other_metrics_fire_on_a_useless_model_only(rule):
+    rng, seen = np.random.default_rng(0), []
+    with watch(ff.Scores(), every="1h", alerts=[f"{rule} over 1h"], on_alert=seen.append) as monitor:
+        for hour, (skill, rows) in enumerate([(0, 4), (2, 600), (0, 600), (2, 600)]):
+            truth = np.arange(rows) % 2
+            scores = 1 / (1 + np.exp(rng.normal(skill * (1 - 2 * truth))))
+            monitor.update([event(y, p, hour * 3600) for y, p in zip(truth, scores, strict=True)])
+    assert [(change["state"], change["time"][11:13]) for change in seen] == [
+        ("firing", "01"),
+        ("resolved", "02"),
+    ]
+
+
+@pytest.mark.parametrize("rule", [RULE, "roc_auc < 0.9 over 1h"])
+def test_labels_that_come_late_change_the_verdict_on_their_bucket(rule):
+    with watch(ff.Scores(), by="c", alerts=[rule]) as monitor:
+        monitor.update([event(1, 0.9, t, c="DE") for t in (0, 300, 600)])
+        monitor.update([event(1, 0.1, c="DE"), event(0, 0.2, c="DE")] * 50)
+    assert [alert["slice"] for alert in monitor.status()["alerts"]] == [None, {"c": "DE"}]
+
+
+def test_a_stray_label_does_not_disarm_a_rule():
+    with watch(alerts=[RULE]) as monitor:
+        monitor.update([event("cat", 7)] + [event(1, 0)] * 9)
+    assert len(monitor.status()["alerts"]) == 1
+
+
+def test_a_rule_that_the_labels_leave_meaningless_is_pointed_out(caplog):
+    with watch(alerts=[RULE]) as monitor:
+        monitor.update([event("cat", "dog", t) for t in (0, 300, 600)])
+    [warning] = logged(caplog, "warning")
+    assert "positive class" in warning["message"]
+
+
+def test_a_bucket_that_stays_open_is_judged_too(monkeypatch):
+    monkeypatch.setattr("fourfold.monitor.service.LOOK_SECONDS", 0.1)
+    seen = queue.Queue()
+    with watch(alerts=[RULE], on_alert=seen.put) as monitor:
+        monitor.update([event(1, 0)] * 9)
+        assert seen.get(timeout=60)["state"] == "firing"
+
+
+def test_silence_fires_by_itself_and_ends_with_a_good_event():
+    seen = queue.Queue()
+    with watch(alerts=["silent for 300ms"], on_alert=seen.put) as monitor:
+        change = seen.get(timeout=60)
+        assert (change["rule"], change["state"]) == ("silent for 300ms", "firing")
+        monitor.update(["{"])
+        assert seen.empty()
+        monitor.update([event()])
+        assert seen.get_nowait()["state"] == "resolved"
+
+
+def test_a_failing_callback_stops_nothing(caplog):
+    with watch(alerts=[RULE], on_alert=lambda change: 1 / 0) as monitor:
+        monitor.update([event(1, 0)] * 9 + [event(t=300)])
+        monitor.update([event(t=300)])
+    assert monitor.windows().count == 11
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_alerts_outlive_a_restart_without_firing_again(tmp_path):
+    seen = []
+    for rules, firing in [([RULE], 1), ([RULE], 1), ([], 0)]:
+        with watch(db=tmp_path / "db", alerts=rules, on_alert=seen.append) as monitor:
+            monitor.update([event(1, 0)] * 9)
+        assert (len(seen), len(monitor.status()["alerts"])) == (1, firing)
+
+
+def test_rows_committed_before_a_crash_are_judged_after_it(tmp_path):
+    with watch(db=tmp_path / "db", alerts=[RULE]) as monitor:
+        monitor.update([event(1, 0)] * 9)
+        monitor.commit()
+        for end in ("", "-wal"):
+            shutil.copy(tmp_path / f"db{end}", tmp_path / f"crashed{end}")
+    with watch(db=tmp_path / "crashed", alerts=[RULE]) as resumed:
+        assert resumed.status()["alerts"] == []
+    assert [alert["rule"] for alert in resumed.status()["alerts"]] == [RULE]
+
+
+@pytest.mark.parametrize(
+    ("template", "rule", "cause"),
+    [
+        (None, "recall < 0.9", "is not like"),
+        (None, "recal < 0.9 over 1h", "Did you mean 'recall'"),
+        (None, "recall < 90 over 1h", "range"),
+        (None, "recall < 0.9 over 7m", "multiple of every"),
+        (None, "recall < 0.9 over 2d", "keep"),
+        (None, "silent for ever", "must be a span"),
+        (None, "roc_auc < 0.9 over 1h", "Scores"),
+        (ff.Confusion(3), RULE, "positive class"),
+        (ff.Scores(3), "roc_auc_macro < 0.9 over 1h", "no interval"),
+    ],
+)
+def test_a_bad_rule_is_refused_at_the_start(template, rule, cause):
+    with pytest.raises(ff.InputError, match=cause):
+        watch(template, alerts=[rule])
