@@ -77,6 +77,27 @@ def test_every_accumulator_in_one_registry():
     assert found['e_slice_support [1, "b"]'] == 1
 
 
+@pytest.mark.parametrize("template", [ff.Confusion(), ff.Scores(), ff.Confusion(threshold=0.5)], ids=repr)
+def test_a_slice_has_the_series_that_it_would_have_alone(template):
+    rng = np.random.default_rng(0)
+    truth, pred, keys = rng.integers(0, 2, 200), rng.integers(0, 2, 200), rng.integers(0, 3, 200)
+    sliced = ff.Sliced(template).update(truth * (keys > 0), pred, by=keys)
+    found = scrape(Collector(sliced))
+    assert "fourfold_slice_metric_low recall 1" in found
+    for key, part in sliced.items():
+        alone = scrape(Collector(part, prefix="fourfold_slice"))
+        for name in (name for name in found if name.endswith(f" {key}")):
+            assert found[name] == pytest.approx(alone[name.removesuffix(f" {key}")], nan_ok=True)
+
+
+def test_an_idle_slice_of_windows_keeps_its_rows():
+    sliced = ff.Sliced(ff.Windowed(ff.Confusion(), every=1, keep=2))
+    found = scrape(Collector(sliced.update([1, 1], [0, 1], by=["idle", "busy"], time=[0, 5]), "recall"))
+    assert [
+        found[f"fourfold_{name}"] for name in ("support", "slice_support idle", "slice_metric recall idle")
+    ] == [1, 1, 0]
+
+
 def test_slice_names_stay_text_and_apart():
     found = scrape(Collector(ff.Sliced(ff.Confusion()).update([1] * 8, [1] * 8, by=ODD_KEYS), "f1"))
     names = {name.partition(" ")[2] for name in found if name.startswith("fourfold_slice_support")}

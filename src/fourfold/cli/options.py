@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from fourfold import Confusion, InputError, MergeError, Scores, StateError
+from fourfold._errors import show
 from fourfold.inputs.labels.text import as_integer
 from fourfold.reporting.wording import printable
 
@@ -102,10 +103,16 @@ def plain_errors() -> Iterator[None]:
         message = str(error)
         if isinstance(error, OSError) and error.filename and error.strerror:
             message = f"{error.filename}: {error.strerror}"
-        for keyword, flag in _FLAGS.items():
-            message = message.replace(f" {keyword}", f" {flag}")
-        warn(message)
+        warn(_with_flags(message, getattr(error, "value", None)))
         raise typer.Exit(2) from None
+
+
+def _with_flags(message: str, value: object) -> str:
+    """The `value` at fault is the user's data, and is quoted as it is."""
+    pieces = message.split(show(value)) if isinstance(value, str) else [message]
+    for keyword, flag in _FLAGS.items():
+        pieces = [piece.replace(f" {keyword}", f" {flag}") for piece in pieces]
+    return show(value).join(pieces)
 
 
 def warn(message: str) -> None:

@@ -73,14 +73,15 @@ class Collector:
             raise InputError(f"prefix must be letters, digits and underscores; got {show(prefix)}")
         for name in names:
             parse(name)
-        self._accumulator: Any = accumulator
+        held: Any = accumulator
+        self._accumulator = held
         self._names, self._prefix, self._max_series = names, prefix, max_series
         spans = [over] if isinstance(over, str | int) else list(over)
         self._spans: dict[str, Any] = {}
         about = spec(accumulator)
         if about.keys[:1] == ("time",) and (clock := about.clock) is not None:
             for span in spans or [clock.spell(clock.keep * clock.every)]:
-                self._accumulator.empty().last(span)
+                held.empty().last(span)
                 self._spans[str(clock.spell(read_span(span, "over", clock.steps)))] = span
         elif spans:
             raise InputError("over= needs a Windowed, on the outside of any Sliced")
@@ -205,7 +206,7 @@ def _share_interval(value: float, rows: float) -> tuple[float, float]:
 
 
 def _is_quick(name: str) -> bool:
-    """Resampling every slice at every scrape would take seconds, so slices get the intervals with a formula."""
+    """Resampling every slice at every scrape would take seconds, so slices get only the formulas."""
     metric = parse(name)
     return metric.definition.interval != "resampled" and metric.average == "binary"
 

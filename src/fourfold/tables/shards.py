@@ -25,7 +25,7 @@ class RawRows(NamedTuple):
 class NoColumn(InputError):
     """A table lacks a wanted column."""
 
-    column = ""
+    name = ""
 
 
 class Shard(Protocol):
@@ -46,7 +46,7 @@ def find_columns(wanted: Wanted, header: Sequence[str], place: str) -> dict[str,
         positions = exact.get(name) or folded.get(fold(name))
         if not positions:
             error = NoColumn(f"{place}: there is no column {name!r}; the columns are {listing(header)}")
-            error.column = name
+            error.name = name
             raise error
         if len(positions) > 1:
             first, second = positions[0] + 1, positions[1] + 1

@@ -3,12 +3,14 @@
 import math
 import queue
 import shutil
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
 import fourfold as ff
+from fourfold.metrics.registry import REGISTRY
 from fourfold.monitor.alerts.evidence import share_evidence
 from fourfold.monitor.alerts.firing import evidence_to_fire, look_backs
 from tests.monitor.streams import T0, event, logged, watch
@@ -154,6 +156,21 @@ def test_labels_that_come_late_change_the_verdict_on_their_bucket(rule):
         monitor.update([event(1, 0.9, t, c="DE") for t in (0, 300, 600)])
         monitor.update([event(1, 0.1, c="DE"), event(0, 0.2, c="DE")] * 50)
     assert [alert["slice"] for alert in monitor.status()["alerts"]] == [None, {"c": "DE"}]
+
+
+def test_the_registry_says_which_limits_a_rule_may_have(monkeypatch):
+    rule = "gmean < 2.5 over 1h"
+    with pytest.raises(ff.InputError, match="range"):
+        watch(alerts=[rule])
+    monkeypatch.setitem(REGISTRY, "gmean", replace(REGISTRY["gmean"], range=(0, math.inf)))
+    with watch(alerts=[rule]) as monitor:
+        monitor.update([event(y, p) for y in (0, 1) for p in (0, 1)] * 20)
+    assert [alert["value"] for alert in monitor.status()["alerts"]] == [0.5]
+
+
+@pytest.mark.parametrize("rule", ["log_loss > 0", "log_loss > 7", "mcc < -0.5", "diagnostic_odds_ratio < 40"])
+def test_limits_follow_the_range_of_the_metric(rule):
+    watch(ff.Scores(), alerts=[f"{rule} over 1h"]).close()
 
 
 def test_a_stray_label_does_not_disarm_a_rule():

@@ -10,6 +10,7 @@ import pytest
 from sklearn import metrics
 
 import fourfold as ff
+from fourfold._errors import bad_entry
 from tests.monitor.streams import T0, event, logged, watch
 from tests.real_data import real
 
@@ -193,6 +194,16 @@ def test_what_only_the_accumulator_refuses_is_found_among_good_events(monkeypatc
     with watch() as monitor:
         monitor.update([event(0, 1)] * 5 + [event(2, 2)] + [event()] * 5)
     assert (monitor.windows().count, monitor.status()["bad"]["refused"]) == (10, 1)
+
+
+def test_a_refusal_quotes_the_label_whole(caplog, monkeypatch):
+    def refuse(*_, **__):
+        raise bad_entry("y_true", 0, None, "stop at row 0", ", which is odd")
+
+    with watch() as monitor:
+        monkeypatch.setattr(ff.Windowed, "update", refuse)
+        monitor.update([event()])
+    assert logged(caplog, "bad_event")[0]["message"] == "y_true has 'stop at row 0', which is odd"
 
 
 def test_odd_field_names_and_encodings():

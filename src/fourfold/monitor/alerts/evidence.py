@@ -63,7 +63,8 @@ class Evidence:
         """Whether there are rows, but the rule's assumed positive class and its opposites never occur."""
         if not self._rule.assumes_positive or not self._parts.counts.any():
             return False
-        for label in map(str if isinstance(self._rule.positive, str) else int, (1, 0, -1)):
+        for number in (1, 0, -1):
+            label = str(number) if isinstance(self._rule.positive, str) else number
             counts = class_counts(self._parts, self._rule.metric, label)
             if counts is None or (counts.tp + counts.fp + counts.fn).any():
                 return False

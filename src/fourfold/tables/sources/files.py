@@ -95,7 +95,7 @@ class File:
                 yield from self._read(wanted)
             return
         except NoColumn as error:
-            column = error.column
+            column = error.name
             if fold(column) not in self.partition or len(wanted) == 1:
                 raise
         value = pa.array([self.partition[fold(column)]], pa.string())
