@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import fourfold as ff
+from fourfold.accumulators.interface import Parts
 from fourfold.metrics.registry import REGISTRY
 from fourfold.monitor.alerts.evidence import share_evidence
 from fourfold.monitor.alerts.firing import evidence_to_fire, look_backs
 from tests.monitor.streams import T0, event, logged, watch
+from tests.monitor.test_prometheus import scrape
 
 RULE = "recall < 0.9 over 1h"
 
@@ -171,6 +173,24 @@ def test_the_registry_says_which_limits_a_rule_may_have(monkeypatch):
 @pytest.mark.parametrize("rule", ["log_loss > 0", "log_loss > 7", "mcc < -0.5", "diagnostic_odds_ratio < 40"])
 def test_limits_follow_the_range_of_the_metric(rule):
     watch(ff.Scores(), alerts=[f"{rule} over 1h"]).close()
+
+
+@pytest.mark.parametrize("metric", ["recall", "accuracy", "f1"])
+def test_a_leaf_that_gives_no_counts_is_judged_and_shown_by_its_own_intervals(monkeypatch, metric):
+    monkeypatch.setattr("fourfold.monitor.shares.decisions", lambda leaf: None)
+    monkeypatch.setattr(Parts, "outcomes", lambda parts, positive: None)
+    with watch(ff.Confusion(2), by="c", alerts=[f"{metric} < 0.9 over 1h"]) as monitor:
+        monitor.update([event(1, n % 2, c="bad") for n in range(100)] + [event(c="good")] * 2000)
+    assert [alert["slice"] for alert in monitor.status()["alerts"]] == [{"c": "bad"}]
+    assert scrape(monitor)["fourfold_slice_metric_high recall bad 1h"] == pytest.approx(0.5962, abs=1e-4)
+
+
+def test_only_slices_that_are_past_the_limit_become_accumulators(monkeypatch):
+    made, part = [], Parts.part
+    monkeypatch.setattr(Parts, "part", lambda parts, at: made.append(parts.keys[at]) or part(parts, at))
+    with watch(by="c", alerts=[RULE, "recall_macro < 0.9 over 1h"]) as monitor:
+        monitor.update([event(n % 2, n % 2, c=n % 25) for n in range(2000)] + [event(1, 0, c="bad")] * 30)
+    assert (made, len(monitor.status()["alerts"])) == (["bad"], 2)
 
 
 def test_a_stray_label_does_not_disarm_a_rule():

@@ -47,6 +47,9 @@ class Evidence:
 
     @cached_property
     def _values(self) -> Array:
+        if self._keys == [OVERALL] and self._rule.metric.definition.basis == "ranking":
+            # Unlike `values`, this warns if binning leaves the metric uncertain.
+            return np.array([*self._parts.part(0).compute(self._rule.name).values()])
         if not self._rule.assumes_positive or self._counts is None:
             return self._parts.values(self._rule.name)
         one_class = Counts(*(count[:, None] for count in self._counts))
