@@ -62,6 +62,9 @@ class Evidence:
     def value(self, key: Any) -> float:
         return float(self._values[self._places[key]]) if key in self._places else math.nan
 
+    def rows(self, key: Any) -> int:
+        return int(self._parts.counts[self._places[key]]) if key in self._places else 0
+
     def lacks_binary_labels(self) -> bool:
         """Whether there are rows, but the rule's assumed positive class and its opposites never occur."""
         if not self._rule.assumes_positive or not self._parts.counts.any():

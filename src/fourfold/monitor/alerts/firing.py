@@ -99,12 +99,14 @@ class Alerts:
             reach = end - latest[key]["bucket"] if key in latest else keep
             for length in lengths if reach > 0 else ():
                 asking[min(length, reach)].add(key)
+        known: dict[tuple[Any, int], float] = {}  # A longer look that finds no more rows says the same.
         for length in sorted(asking):
             if not (waiting := asking[length] & undecided):
                 continue
             evidence = recent if length == rule.length else over(length)
             for key in waiting:
-                strength = evidence.strength(key)
+                if (strength := known.get(seen := (key, evidence.rows(key)))) is None:
+                    strength = known[seen] = evidence.strength(key)
                 resolves = strength <= -RESOLVE or (length == keep and strength <= 0)
                 if resolves if key in on else strength >= needed:
                     undecided.remove(key)
