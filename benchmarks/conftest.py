@@ -3,6 +3,7 @@
 import os
 import platform
 import statistics
+from functools import partial
 from importlib.metadata import distributions
 
 import pytest
@@ -22,6 +23,8 @@ PEERS = {
     "pyarrow",
 }
 results = []
+grid = []
+STEADY_CALLS = 200
 
 
 class Race:
@@ -47,6 +50,21 @@ class Race:
         for variant in variants:
             name = f"{work}, {variant}" if variant else work
             self.record(name, medians[f"fourfold {variant}"], fastest, medians[fastest], target=target)
+
+    def steady(self, work, acc, update, peers, *, target):
+        """Race runs of small updates. Ours ends with a read, so that it pays for whatever it put off."""
+
+        def run(call):
+            for _ in range(STEADY_CALLS):
+                call()
+
+        runs = {name: partial(run, peer) for name, peer in peers.items()}
+        self(work, lambda: (run(update), acc.count), runs, target=target, per=STEADY_CALLS)
+
+    def record_cell(self, cell, ours, peer_name, peer, line, *, target):
+        """Record a cell of the grid, in seconds. Only the worst are printed."""
+        figures = _show(ours, "s"), f"{peer_name}, {_show(peer, 's')}", f"{line / ours:.3g}×"
+        grid.append((cell, *figures, peer / ours, target))
 
     def record(self, work, ours, peer_name, peer, *, target, unit="s"):
         """Record a pair measured some other way, in seconds or "MB". The ratio is `peer / ours`."""
@@ -88,7 +106,17 @@ def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     versions = sorted({f"{d.name} {d.version}" for d in distributions() if d.name in PEERS})
     write(f"\nPython {platform.python_version()}, {os.cpu_count()} cores; {', '.join(versions)}\n")
-    write("| Work | fourfold | Fastest peer | Ratio | Target |\n|---|---|---|---|---|")
-    for work, ours, peer, ratio, target in results:
+    if results:
+        _write_table(write, ["Work", "fourfold", "Fastest peer"], results)
+    if grid:
+        worst = sorted(grid, key=lambda row: row[-2] / row[-1])[: int(os.environ.get("GRID_WORST", 10))]
+        missed = sum(ratio < target for *_, ratio, target in grid)
+        write(f"\nThe grid has {len(grid)} cells, of which {missed} miss. The worst:\n")
+        _write_table(write, ["Cell", "fourfold", "Against", "Ratio to the line"], worst)
+
+
+def _write_table(write, headings, rows):
+    write(f"| {' | '.join(headings)} | Ratio | Target |\n{'|---' * (len(headings) + 2)}|")
+    for *texts, ratio, target in rows:
         verdict = "" if ratio >= target else ", missed"
-        write(f"| {work} | {ours} | {peer} | {ratio:.3g}× | {target:.3g}×{verdict} |")
+        write(f"| {' | '.join(texts)} | {ratio:.3g}× | {target:.3g}×{verdict} |")

@@ -16,13 +16,7 @@ import torchmetrics
 import torchmetrics.classification as tm
 
 import fourfold as ff
-
-
-def labels(n, classes):
-    """Truth, and predictions of which about four in five are right."""
-    rng = np.random.default_rng(0)
-    truth = rng.integers(0, classes, n)
-    return truth, np.where(rng.random(n) < 0.8, truth, rng.integers(0, classes, n))
+from benchmarks.data import labels, logits, scored
 
 
 def both(make, classes):
@@ -92,7 +86,7 @@ def test_update_and_compute(race):
             assert list(step().values()) == pytest.approx([float(value) for value in peer()], abs=1e-6)
         return step
 
-    race("`update`, then `compute` of four metrics", both(ours, 10), peers, target=20)
+    race("`update`, then `compute` of four metrics", both(ours, 10), peers, target=40)
 
 
 def whole_batch(race, work, y, p, classes, target, more_peers):
@@ -102,7 +96,7 @@ def whole_batch(race, work, y, p, classes, target, more_peers):
 
     def ours(declared):
         assert (ff.Confusion(declared).update(y, p).matrix() == expected).all()
-        return lambda: ff.Confusion(declared).update(y, p)
+        return lambda: ff.Confusion(declared).update(y, p).count
 
     peers = {name: lambda new=new: new().update(tp, ty) for name, new in torch_peers(classes).items()}
     peers["scikit-learn"] = lambda: sklearn.metrics.confusion_matrix(y, p.argmax(1) if p.ndim > 1 else p)
@@ -123,32 +117,60 @@ def test_ten_million_labels(race, classes, target):
 
 @pytest.mark.parametrize(("n", "classes", "target"), [(1_000_000, 10, 4), (50_000, 1000, 2.5)])
 def test_logits(race, n, classes, target):
-    y, p = labels(n, classes)
-    logits = np.random.default_rng(1).standard_normal((n, classes), np.float32)
-    logits[np.arange(n), p] += 4
-    whole_batch(race, f"float32 logits, {n:,} × {classes:,}", y, logits, classes, target, {})
+    whole_batch(race, f"float32 logits, {n:,} × {classes:,}", *logits(n, classes), classes, target, {})
 
 
-def test_update_one(race):
-    events = list(zip(*(column.tolist() for column in labels(1000, 2)), strict=True))
+def test_a_vocabulary_of_logits(race):
+    y, p = map(torch.from_numpy, logits(512, 50_257))
+    p = p.bfloat16()
+    cm = ff.Confusion(50_257).update(y, p)
+    assert cm.accuracy() == (p.argmax(1) == y).sum().item() / len(y)
+    peers = {"torch's argmax": lambda: p.argmax(1)}
+    race("bfloat16 logits, 512 × 50,257", lambda: cm.update(y, p).count, peers, target=15)
 
-    def feeding(update):
-        def feed():
-            for truth, pred in events:
-                update(truth, pred)
 
-        return feed
+def test_two_million_scores_at_a_threshold(race):
+    y, p = scored(2_000_000)
 
+    def ours():
+        return ff.Confusion(threshold=0.5).update(y, p).matrix()
+
+    def line():
+        total = np.zeros(4, np.int64)
+        total += np.bincount(2 * y + (p >= 0.5), minlength=4)
+        return total
+
+    assert ours().ravel().tolist() == line().tolist()
+    race("2 million scores at a threshold", ours, {"the line": line}, target=4)
+
+
+@pytest.mark.parametrize("scores", [False, True])
+def test_update_one(race, scores):
+    columns = scored(1000) if scores else labels(1000, 2)
+    events = list(zip(*(column.tolist() for column in columns), strict=True))
     f1 = river.metrics.F1()
-    feeding(f1.update)()
+
+    def feed(update):
+        for truth, pred in events:
+            update(truth, pred)
+
+    def theirs():
+        if not scores:
+            return feed(f1.update)
+        update = f1.update
+        for truth, score in events:
+            update(truth, score >= 0.5)
+
+    theirs()
 
     def ours(classes):
-        cm = ff.Confusion(classes)
-        feeding(cm.update_one)()
+        cm = ff.Confusion(classes, threshold=0.5 if scores else None)
+        feed(cm.update_one)
         assert cm.f1() == pytest.approx(f1.get())
-        return feeding(cm.update_one)
+        return lambda: (feed(cm.update_one), cm.count)
 
-    race("`update_one`", both(ours, 2), {"river": feeding(f1.update)}, target=1, per=len(events))
+    work = "`update_one`" + ", a score at a threshold" * scores
+    race(work, both(ours, 2), {"river": theirs}, target=1.5, per=len(events))
 
 
 def test_arrow_strings(race):
@@ -162,9 +184,9 @@ def test_arrow_strings(race):
             ff.Confusion(declared).update(y, p).matrix().ravel().tolist()
             == peers["Polars"]().sort("y", "p")["len"].to_list()
         )
-        return lambda: ff.Confusion(declared).update(y, p)
+        return lambda: ff.Confusion(declared).update(y, p).count
 
-    race("2 million Arrow strings, 20 classes", both(ours, names), peers, target=1)
+    race("2 million Arrow strings, 20 classes", both(ours, names), peers, target=2.5)
 
 
 def test_slices(race):
@@ -180,6 +202,6 @@ def test_slices(race):
     def ours(classes):
         sliced = ff.Sliced(ff.Confusion(classes)).update(y, p, by=by)
         assert [part.tp for part in sliced.values()] == peers["Polars (sums)"]().sort("by")["tp"].to_list()
-        return lambda: ff.Sliced(ff.Confusion(classes)).update(y, p, by=by)
+        return lambda: ff.Sliced(ff.Confusion(classes)).update(y, p, by=by).count
 
     race("2 million binary rows in 1,000 slices", both(ours, 2), peers, target=1)

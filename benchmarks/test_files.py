@@ -4,13 +4,14 @@ The peer reads only the two columns that it needs.
 """
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import csv, parquet
+
+from benchmarks.data import labels
+from benchmarks.processes import measure
 
 ROWS = 10_000_000
 PEER = """
@@ -22,22 +23,6 @@ path, columns = sys.argv[1], ["label", "pred"]
 data = pd.read_csv(path, usecols=columns) if path.endswith(".csv") else pd.read_parquet(path, columns=columns)
 print(json.dumps(classification_report(data["label"], data["pred"], output_dict=True)))
 """
-# A child's peak memory starts from its parent's, so a small process stands between it and this one.
-MEASURE = """
-import resource, subprocess, sys, time
-
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-print(time.perf_counter() - start, peak / 1e6)
-"""
-
-
-def measure(*arguments):
-    """The JSON that a Python process prints, its seconds, and its peak memory in MB."""
-    output = subprocess.check_output([sys.executable, "-c", MEASURE, sys.executable, *arguments], text=True)
-    answer, figures = output.splitlines()
-    return json.loads(answer), *map(float, figures.split())
 
 
 @pytest.mark.parametrize(("kind", "write"), [("Parquet", parquet.write_table), ("CSV", csv.write_csv)])
@@ -55,10 +40,24 @@ def test_ten_million_rows(race, tmp_path, kind, write):
     ours, peer = zip(*((measure(*command), measure("-c", PEER, path)) for _ in range(3)), strict=True)
     path.unlink()
 
-    (result, *_), (expected, *_) = ours[0], peer[0]
+    result, expected = json.loads(ours[0].output), json.loads(peer[0].output)
     assert result["count"] == ROWS
     assert result["metrics"]["f1_macro"] == pytest.approx(expected["macro avg"]["f1-score"])
     for figure, what, unit, target in (1, "time", "s", 5), (2, "peak memory", "MB", 3):
         mine, theirs = (np.median([run[figure] for run in runs]) for runs in (ours, peer))
         work = f"`fourfold eval`, 10 million rows of {kind}: {what}"
         race.record(work, mine, "pandas and scikit-learn", theirs, target=target, unit=unit)
+
+
+def test_memory_of_many_classes_in_many_slices(race, tmp_path):
+    label, pred = labels(50_000, 1000)
+    site = np.random.default_rng(1).integers(0, 500, len(label))
+    path = tmp_path / "predictions.parquet"
+    parquet.write_table(pa.table({"label": label, "pred": pred, "site": site}), path)
+    command = "-m", "fourfold", "eval", path, "--true", "label", "--pred", "pred", "--by", "site"
+    result = json.loads(measure(*command, "--json").output)  # The first run ever compiles the kernels.
+    assert result["count"] == len(label)
+    assert result["metrics"]["accuracy"] == pytest.approx((label == pred).mean())
+    peak = max(measure(*command, *form).megabytes for form in ([], ["--json"]))
+    work = "`fourfold eval`, 50,000 rows of 1,000 classes in 500 slices: peak memory"
+    race.record(work, peak, "the limit", 400, target=1, unit="MB")

@@ -5,8 +5,6 @@ period holds the whole stream, which spares it the slow work of evicting.
 """
 
 import json
-import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -15,6 +13,8 @@ import pytest
 from river import metrics, utils
 from typer.testing import CliRunner
 
+from benchmarks import data
+from benchmarks.processes import measure
 from fourfold.cli.app import app
 from fourfold.monitor import read
 
@@ -103,17 +103,10 @@ def test_a_million_events_with_the_join(race, tmp_path):
     )
 
 
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e6 if sys.platform == "darwin" else 977))
-"""
-
-
 def peak(path, *options):
-    """The megabytes of a run of the command. A small process starts it, or it would inherit this one's."""
+    """The megabytes of a run of the command."""
     command = ["-m", "fourfold", "monitor", path, *FIELDS, "--db", path.with_suffix(".db"), *options]
-    megabytes = float(subprocess.check_output([sys.executable, "-c", PEAK, sys.executable, *command]))
+    megabytes = measure(*command).megabytes
     path.unlink()
     return megabytes
 
@@ -129,3 +122,22 @@ def test_memory_of_waiting_events(race, tmp_path):
     waiting = write_apart(tmp_path / "waiting.jsonl", EVENTS, delay=None)
     rise = peak(waiting, "--pred", "pred", "--id", "id") - peak(idle, "--pred", "pred", "--id", "id")
     race.record("Monitor, memory added by 1M waiting events", rise, "the limit", 50, target=1, unit="MB")
+
+
+def test_memory_of_many_classes_over_a_day(race, tmp_path):
+    label, pred = data.labels(288_000, 1000)
+    times = START // 300 * 300 + np.arange(len(label)) * 86_400 // len(label)
+
+    def run(name):
+        path = tmp_path / f"{name}.jsonl"
+        events = zip(times.tolist(), label.tolist(), pred.tolist(), strict=True)
+        path.write_text("".join(f'{{"time":{t},"label":{y},"pred":{p}}}\n' for t, y, p in events))
+        return peak(path, "--pred", "pred")
+
+    run("first")  # The first run ever compiles the kernels.
+    megabytes = run("day")
+    state = read(tmp_path / "day.db")
+    assert state.series("accuracy")["support"] == [len(label) // 288] * 288
+    assert state.compute("accuracy")["accuracy"] == pytest.approx((label == pred).mean())
+    work = "Monitor, 1,000 classes in 288 buckets: peak memory"
+    race.record(work, megabytes, "the limit", 400, target=1, unit="MB")

@@ -3,6 +3,8 @@
 Our checks are on. The peers get their own array types ready-made, and torchmetrics has its checks off.
 """
 
+import tracemalloc
+
 import numpy as np
 import polars as pl
 import pytest
@@ -13,13 +15,7 @@ import torcheval.metrics as te
 import torchmetrics.classification as tm
 
 import fourfold as ff
-
-
-def scored(n):
-    """Balanced truth, and float32 probabilities with an AUC of about 0.92."""
-    rng = np.random.default_rng(0)
-    truth = rng.integers(0, 2, n)
-    return truth, (1 / (1 + np.exp(-rng.normal(2 * truth - 1)))).astype(np.float32)
+from benchmarks.data import scored
 
 
 def test_two_million_scores(race):
@@ -60,7 +56,7 @@ def test_small_update(race):
     assert scores.roc_auc() == pytest.approx(float(peer(tp, ty)), abs=1e-3)
     scores.update(*scored(1_000_000))  # A full sketch is the slowest to update.
     peers = {"torchmetrics (200 thresholds)": lambda: peer.update(tp, ty)}
-    race("`Scores.update`, 256 scores", lambda: scores.update(y, p), peers, target=5)
+    race.steady("`Scores.update`, 256 scores", scores, lambda: scores.update(y, p), peers, target=5)
 
 
 def test_memory_of_a_thousand_classes(race):
@@ -72,3 +68,22 @@ def test_memory_of_a_thousand_classes(race):
     held = sum(tensor.nbytes for tensor in (*peer.preds, *peer.target)) / 1e6
     work = "`Scores` state, 50,000 rows of 1,000 classes"
     race.record(work, scores.nbytes / 1e6, "torchmetrics (exact)", held, target=held / 64, unit="MB")
+
+
+def test_memory_of_a_report(race):
+    """A report that copied the state would add at least as much as the state holds."""
+    y, p = scored(2_000_000)
+    by = np.random.default_rng(1).integers(0, 1000, len(y))
+    ff.report(ff.Sliced(ff.Scores()).update(y[:999], p[:999], by=by[:999] % 3)).to_dict()  # Loads kernels.
+    sliced = ff.Sliced(ff.Scores()).update(y, p, by=by)
+    assert sliced.count == len(y)
+    held = sliced.nbytes
+    tracemalloc.start()
+    try:
+        content = ff.report(sliced).to_dict()
+        added = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert content["metrics"]["roc_auc"] == pytest.approx(sklearn.metrics.roc_auc_score(y, p), abs=1e-5)
+    work = "Memory added by a report on 1,000 slices of scores"
+    race.record(work, added / 1e6, "the state", held / 1e6, target=2, unit="MB")
