@@ -1,57 +1,181 @@
-"""Reduces per-class scores. Ties go to the lowest column, and a row that holds NaN gives -1."""
+"""Reduces per-class scores. Ties go to the lowest column, and a row that holds NaN gives -1.
+
+The kernels read the bits of floats as integers of the same width. That serves the 16-bit floats, which
+numba lacks, and a maximum of integers vectorises where one of floats would need `fastmath`.
+"""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels.compiler import kernel
+from fourfold.kernels.compiler import Kernel, helper, kernel
 
-_WIDE = 48  # From about here NumPy's vectorised argmax beats a scalar loop.
+_WIDE = 48  # Narrower rows do not fill the vectors, so the kernels run down the columns instead.
+_BLOCK_BYTES = 2048
+_ROWS, _PLANE_ROWS = 256, 2048
+_INFINITY = {"V": 0x7F80, "e": 0x7C00, "f": 0x7F80_0000, "d": 0x7FF0 << 48}
+
+
+def plan_argmax(example: Array) -> Callable[[Array, Array], int]:
+    """For matrices with the dtype and strides of `example`, a function `(scores, out)`.
+
+    It fills contiguous int64 `out` with each row's best column, or -1, and returns the number of those.
+    """
+    if example.itemsize == 8 and example.shape[1] >= _WIDE and example.flags.carray:
+        return _argmax_doubles
+    run, bits, magnitude = _choose(example, _argmax_along, _argmax_down)
+    infinity = _INFINITY[example.dtype.char]
+    return lambda scores, out: run(scores.view(bits), magnitude, infinity, out)
+
+
+def plan_ranks(example: Array) -> Callable[[Array, Array, Array], None]:
+    """Likewise a function `(scores, columns, out)`: how many columns of row i come before `columns[i]`.
+
+    Both are contiguous int64. A column out of range, or a row with NaN, gives any number.
+    """
+    run, bits, magnitude = _choose(example, _ranks_along, _ranks_down)
+    return lambda scores, columns, out: run(scores.view(bits), magnitude, columns, out)
+
+
+def _choose(example: Array, along: Kernel, down: Kernel) -> tuple[Callable[..., Any], np.dtype[Any], int]:
+    """Each kernel is right for any strides. They differ only in speed."""
+    bits, (row, column) = np.dtype(f"i{example.itemsize}"), example.strides
+    if example.shape[1] >= _WIDE and abs(row) >= abs(column):
+        run = along.unchecked(bits)
+    elif row == example.itemsize:
+        run = partial(down.unchecked("int64", bits), _PLANE_ROWS)
+    else:
+        run = partial(down.unchecked(None, bits), None)
+    return run, bits, np.iinfo(bits).max
+
+
+def _argmax_doubles(scores: Array, out: Array) -> int:
+    """NumPy is quicker here, since few processors have a vector maximum of 64-bit integers."""
+    scores.argmax(axis=1, out=out)  # It stops at a NaN.
+    gaps = np.isnan(scores[np.arange(len(out)), out])
+    out[gaps] = -1
+    return int(np.count_nonzero(gaps))
+
+
+@helper
+def _key(bits: Any, magnitude: Any, narrow: Any) -> Any:
+    """An integer in the order of the float, and the same for both zeros.
+
+    numba widens every result to 64 bits. `narrow` undoes that, so that more fit in a vector.
+    """
+    return narrow(max(bits, narrow(0)) - narrow(min(bits, narrow(0)) & magnitude))
+
+
+@kernel("const strided T[:,:], T, T, int64[:]")
+def _argmax_along(scores: Array, magnitude: Any, infinity: Any, out: Array) -> int:
+    """Finds the block with a row's best score, and then the score in that block."""
+    narrow, width, block, gaps = scores.dtype.type, scores.shape[1], _BLOCK_BYTES // scores.itemsize, 0
+    step = len(scores) + 1 if scores.flags.c_contiguous else 1
+    for base in range(0, len(scores), step):
+        rows = np.ascontiguousarray(scores[base : base + step])  # A view, unless a row itself has gaps.
+        for i in range(len(rows)):
+            top, largest, first = narrow(-magnitude), narrow(0), 0
+            for start in range(0, width, block):
+                high, low = narrow(~magnitude), magnitude
+                for j in range(min(block, width - start)):
+                    bits = rows[i, np.uint64(start + j)]
+                    high, low = max(high, bits), min(low, bits)
+                    largest = max(largest, narrow(bits & magnitude))
+                key = high if high >= 0 else narrow(-(low & magnitude))  # Negative floats run backwards.
+                first, top = start if key > top else first, max(top, key)
+            wanted, mask = top if top >= 0 else narrow(-top | ~magnitude), narrow(-1) if top else magnitude
+            best = magnitude
+            for j in range(min(block, width - first)):
+                found = narrow(rows[i, np.uint64(first + j)] & mask) == wanted
+                best = min(best, narrow(j) if found else magnitude)
+            out[base + i] = -1 if largest > infinity else first + best
+            gaps += largest > infinity
+    return gaps
+
+
+@kernel("P, const strided T[:,:], T, T, int64[:]")
+def _argmax_down(plane_rows: int | None, scores: Array, magnitude: Any, infinity: Any, out: Array) -> int:
+    """Vectorises across a block of rows. Its columns are gathered first, unless they lie in planes."""
+    narrow, width, block, gaps = scores.dtype.type, scores.shape[1], _ROWS, 0
+    if plane_rows is not None:
+        block = plane_rows
+    gathered, top, best = np.empty(block, narrow), np.empty(block, narrow), np.empty(block, np.int32)
+    share = block // max(width, 1)
+    for start in range(0, len(scores), block):
+        rows = min(block, len(scores) - start)
+        for i in range(rows):
+            top[i], best[i] = -magnitude, 0
+        for j in range(width):
+            if plane_rows is None:
+                later = start + block + j * share
+                for i in range(min(share, len(scores) - later)):  # Only to fetch the next block early.
+                    gathered[i] = scores[np.uint64(later + i), j]
+                for i in range(rows):
+                    gathered[i] = scores[np.uint64(start + i), j]
+                column = gathered
+            else:
+                column = np.ascontiguousarray(scores[start : start + rows, j])
+            for i in range(rows):
+                bits, held = column[i], top[i]
+                key = magnitude if narrow(bits & magnitude) > infinity else _key(bits, magnitude, narrow)
+                best[i] = max(best[i], np.int32(j) if key > held else np.int32(0))
+                top[i] = max(key, held)
+        for i in range(rows):
+            out[np.uint64(start + i)] = -1 if top[i] == magnitude else best[i]
+            gaps += top[i] == magnitude
+    return gaps
+
+
+@kernel("const strided T[:,:], T, const int64[:], int64[:]")
+def _ranks_along(scores: Array, magnitude: Any, columns: Array, out: Array) -> None:
+    narrow, width = scores.dtype.type, scores.shape[1]
+    step = len(scores) + 1 if scores.flags.c_contiguous else 1
+    for base in range(0, len(scores) if width else 0, step):
+        rows = np.ascontiguousarray(scores[base : base + step])
+        for i in range(len(rows)):
+            place = np.int32(min(max(columns[base + i], 0), width - 1))
+            own, ahead = _key(rows[i, place], magnitude, narrow), np.int32(0)
+            for j in range(width):
+                bar = narrow(own - 1) if np.int32(j) < place else own
+                ahead = np.int32(ahead + (_key(rows[i, j], magnitude, narrow) > bar))
+            out[base + i] = ahead
+
+
+@kernel("P, const strided T[:,:], T, const int64[:], int64[:]")
+def _ranks_down(plane_rows: int | None, scores: Array, magnitude: Any, columns: Array, out: Array) -> None:
+    narrow, width, block = scores.dtype.type, scores.shape[1], _ROWS
+    if plane_rows is not None:
+        block = plane_rows
+    gathered, own = np.empty(block, narrow), np.empty(block, narrow)
+    place, ahead = np.empty(block, np.int32), np.empty(block, np.int32)
+    for start in range(0, len(scores) if width else 0, block):
+        rows = min(block, len(scores) - start)
+        for i in range(rows):
+            chosen = min(np.uint64(columns[np.uint64(start + i)]), np.uint64(width - 1))
+            own[i], place[i] = scores[np.uint64(start + i), chosen], chosen
+        for i in range(rows):
+            own[i], ahead[i] = _key(own[i], magnitude, narrow), 0
+        for j in range(width):
+            if plane_rows is None:
+                for i in range(rows):
+                    gathered[i] = scores[np.uint64(start + i), j]
+                column = gathered
+            else:
+                column = np.ascontiguousarray(scores[start : start + rows, j])
+            for i in range(rows):
+                ahead[i] += _key(column[i], magnitude, narrow) > narrow(own[i] - (np.int32(j) < place[i]))
+        for i in range(rows):
+            out[np.uint64(start + i)] = ahead[i]
 
 
 def argmax(scores: Array) -> Array:
-    """The best column of each row of a float32 or float64 matrix, in any memory order."""
-    rows, columns = scores.shape
-    best = np.empty(rows, np.int64)
-    if scores.strides[0] < scores.strides[1] and rows > 1:
-        _argmax_planes[scores.dtype](np.ascontiguousarray(scores.T), np.empty(rows, scores.dtype), best)
-    elif columns < _WIDE:
-        _argmax_rows[scores.dtype](np.ascontiguousarray(scores), best)
-    else:
-        scores.argmax(axis=1, out=best)  # It stops at a NaN.
-        best[np.isnan(scores[np.arange(rows), best])] = -1
+    """The best column of each row of a matrix of floats, in any memory order."""
+    best = np.empty(len(scores), np.int64)
+    plan_argmax(scores)(scores, best)
     return best
-
-
-@kernel("const T[:,:], int64[:]")
-def _argmax_rows(scores: Array, out: Array) -> None:
-    for i in range(scores.shape[0]):
-        top, best = scores[i, 0], 0
-        total = top
-        for j in range(1, scores.shape[1]):
-            score = scores[i, j]
-            best = j if score > top else best
-            top = score if score > top else top
-            total += score  # The cheapest test for a NaN, though inf - inf also trips it.
-        if total != total:
-            for j in range(scores.shape[1]):
-                best = -1 if scores[i, j] != scores[i, j] else best
-        out[i] = best
-
-
-@kernel("const T[:,:], T[:], int64[:]")
-def _argmax_planes(planes: Array, top: Array, out: Array) -> None:
-    """For (classes, rows), the order of segmentation logits. It vectorises across the rows."""
-    for i in range(planes.shape[1]):
-        top[i], out[i] = -np.inf, 0
-    for j in range(planes.shape[0]):
-        for i in range(planes.shape[1]):
-            score = planes[j, i]
-            out[i] = j if score > top[i] else out[i]
-            top[i] = score if score > top[i] or score != score else top[i]
-    for i in range(planes.shape[1]):
-        out[i] = -1 if top[i] != top[i] else out[i]
 
 
 @kernel("const T[:,:], const int64[:], const int64[:], int64[:]")
@@ -64,35 +188,3 @@ def rank_of(scores: Array, rows: Array, columns: Array, out: Array) -> None:
         for j in range(scores.shape[1]):
             ahead += (scores[row, j] > own) | ((scores[row, j] == own) & (j < column))
         out[i] = ahead
-
-
-def plan_argmax(example: Array) -> Callable[[Array, Array], int]:
-    """For matrices with the dtype and strides of `example`, a function `(scores, out)`.
-
-    It fills contiguous int64 `out` with each row's best column, or -1, and returns the number of those.
-    """
-
-    def run(scores: Array, out: Array) -> int:
-        out[:] = argmax(_widened(scores))
-        return int(np.count_nonzero(out < 0))
-
-    return run
-
-
-def plan_ranks(example: Array) -> Callable[[Array, Array, Array], None]:
-    """Likewise a function `(scores, columns, out)`: how many columns of row i come before `columns[i]`.
-
-    Both are contiguous int64. A column out of range, or a row with NaN, gives any number.
-    """
-
-    def run(scores: Array, columns: Array, out: Array) -> None:
-        scores = np.ascontiguousarray(_widened(scores))
-        rank_of[scores.dtype](scores, np.arange(len(out)), columns.clip(0, scores.shape[1] - 1), out)
-
-    return run
-
-
-def _widened(scores: Array) -> Array:
-    if scores.dtype.kind == "V":
-        return np.left_shift(scores.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
-    return scores.astype(np.float32) if scores.itemsize == 2 else scores
