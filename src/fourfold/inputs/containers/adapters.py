@@ -8,21 +8,40 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.inputs.containers.arrow import from_arrow
-from fourfold.inputs.containers.column import BFLOAT16, Column, from_codes, from_objects, stack
-from fourfold.inputs.containers.tensors import from_jax, from_torch, to_numpy
+from fourfold.inputs.containers.arrow import from_arrow, from_arrow_scalar, from_arrow_table
+from fourfold.inputs.containers.column import (
+    BFLOAT16,
+    Column,
+    column_of,
+    from_codes,
+    from_items,
+    from_objects,
+    from_uniform,
+    stack,
+)
+from fourfold.inputs.containers.tensors import from_jax, to_numpy, torch_opener
+from fourfold.inputs.containers.text import LONG, from_stream, from_unicode
+
+Opener = Callable[[Any, str], "Array | Column"]
+
+
+class _Openers(dict[type, Opener]):
+    def __missing__(self, kind: type) -> Opener:
+        if len(self) >= 1024:  # A program may make classes without end.
+            self.clear()
+        self[kind] = opener = _choose(kind)
+        return opener
+
+
+OPENERS = _Openers()
+"""`OPENERS[type(data)](data, argument)` reads any array or scalar. `argument` names it in errors.
+
+Numbers and times in host memory, with no nulls, come as a bare array, which may be read-only.
+"""
 
 
 def as_column(data: Any, argument: str) -> Column:
-    """Read anything array-like, or a scalar. `argument` names it in errors."""
-    if type(data) is Column:
-        return data
-    if isinstance(data, np.ndarray):
-        return _from_numpy(data, argument)
-    for kind in type(data).__mro__:
-        if adapter := _ADAPTERS.get(kind.__module__.partition(".")[0]):
-            return adapter(data, argument)
-    return _from_python(data, argument)
+    return column_of(_open(data, argument))
 
 
 def as_row(data: Any, argument: str) -> Column:
@@ -30,28 +49,70 @@ def as_row(data: Any, argument: str) -> Column:
     return as_column(data, argument).map(lambda values: values[None])
 
 
-def _from_numpy(array: Array, argument: str) -> Column:
-    plain = np.asarray(array)
-    if plain.dtype.kind == "V" and plain.dtype.names not in (None, BFLOAT16.names):
+def _open(data: Any, argument: str) -> "Array | Column":
+    return OPENERS[type(data)](data, argument)
+
+
+def _choose(kind: type) -> Opener:
+    lineage = [(base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__]
+    libraries = {library for library, _ in lineage}
+    if ("torch", "Tensor") in lineage:
+        return torch_opener()
+    if "torch" in libraries:
+        return _refuse(f"torch's {kind.__name__}, not a tensor. Pass a tensor")
+    if libraries & {"jax", "jaxlib"}:
+        return from_jax
+    for name in lineage:
+        if name in _BY_CLASS:
+            return _BY_CLASS[name]
+    if "polars" in libraries:
+        return _refuse(f"a {kind.__name__} with no columns in memory. Pass a Series")
+    if issubclass(kind, Iterator | Mapping | Set) or hasattr(kind, "toarray"):
+        return _refuse(f"a {kind.__name__}. Pass a list or a dense array")
+    return _from_python
+
+
+def _refuse(reason: str) -> Opener:
+    def refuse(data: Any, argument: str) -> Column:
+        raise InputError(f"{argument} is {reason}")
+
+    return refuse
+
+
+def _from_numpy(data: Any, argument: str) -> "Array | Column":
+    array = np.asarray(data)
+    kind = array.dtype.kind
+    if kind == "U" and array.size >= LONG and array.itemsize:
+        return from_unicode(array)
+    if kind in "OUST":
+        return from_objects(array, argument)
+    if kind == "V" and array.dtype.names not in (None, BFLOAT16.names):
         raise InputError(f"{argument} is a structured array. Pass one of its fields")
-    column = from_objects(plain, argument) if plain.dtype.kind in "OUST" else Column(plain)
-    return (
-        column.without(np.ma.getmaskarray(array)) if plain is not array and np.ma.is_masked(array) else column
-    )
+    return array
 
 
-def _from_python(data: Any, argument: str) -> Column:
-    if isinstance(data, Iterator | Mapping | Set) or hasattr(data, "toarray"):
-        raise InputError(f"{argument} is a {type(data).__name__}. Pass a list or a dense array")
-    listed = isinstance(data, list | tuple)
-    if listed and _holds_foreign_arrays(data):
+def _from_masked(array: Any, argument: str) -> "Array | Column":
+    opened = _from_numpy(array, argument)
+    return column_of(opened).without(np.ma.getmaskarray(array)) if np.ma.is_masked(array) else opened
+
+
+def _from_list(data: Any, argument: str) -> "Array | Column":
+    if (opened := from_uniform(data)) is not None:
+        return opened
+    if _holds_foreign_arrays(data):
         return stack([as_column(item, argument).map(to_numpy) for item in data], 0, argument)
+    return _from_python(data, argument)
+
+
+def _from_python(data: Any, argument: str) -> "Array | Column":
     try:
         array = np.asarray(data)
     except ValueError:  # Ragged.
         array = np.fromiter(data, object, len(data))
     # NumPy turns any 1 among strings into "1", and a NaN makes float64 of everything beside it.
-    if array.dtype.kind in "US" or (listed and array.dtype == np.float64 and np.isnan(array).any()):
+    if array.dtype.kind in "US" or (
+        isinstance(data, list | tuple) and array.dtype == np.float64 and np.isnan(array).any()
+    ):
         array = np.array(data, object)
     return _from_numpy(array, argument)
 
@@ -66,69 +127,97 @@ def _holds_foreign_arrays(data: Any) -> bool:
     )
 
 
-def _from_pandas(data: Any, argument: str) -> Column:
-    if getattr(data, "ndim", 0) == 2 and not all(isinstance(dtype, np.dtype) for dtype in data.dtypes):
-        return stack([_from_pandas(column, argument) for _, column in data.items()], 1, argument)
-    if getattr(data, "ndim", 0) != 1 or isinstance(dtype := data.dtype, np.dtype):
-        return _from_numpy(np.asarray(data), argument)
-    array = getattr(data, "array", data)
-    if dtype.name == "category":
-        names = array.categories
-
-        def entries(used: Any) -> Column:
-            return _from_pandas(names if used is None else names[used], argument)
-
-        return from_codes(
-            array.codes, len(names), entries, array.isna() if array.codes.min(initial=0) < 0 else None
-        )
-    if getattr(dtype, "storage", None) == "pyarrow":
-        return from_arrow(array.__arrow_array__(), argument)
-    if dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):
-        return Column(array.to_numpy(dtype.numpy_dtype, na_value=0), None, array.isna())
-    return _from_numpy(np.asarray(array, object), argument)
+def _from_pandas(data: Any, argument: str) -> "Array | Column":
+    # Here and below, pandas' public ways to the same arrays take longer than counting a small batch does.
+    return _open(data._values, argument)
 
 
-def _from_polars(data: Any, argument: str) -> Column:
-    polars = sys.modules["polars"]
-    if isinstance(data, polars.DataFrame) and data.width:
-        return stack([_from_polars(column, argument) for column in data], 1, argument)
-    if not isinstance(data, polars.Series):
-        raise InputError(f"{argument} is a {type(data).__name__} with no columns in memory. Pass a Series")
-    absent = data.is_null().to_numpy() if data.null_count() else None
-    if data.dtype in (polars.String, polars.Categorical, polars.Enum):
-        text = data.cast(polars.String)
-        names = text.unique().drop_nulls()
-        return Column(
-            text.cast(polars.Enum(names)).to_physical().fill_null(0).to_numpy(), [*names, None], absent
-        )
-    if str(data.dtype).endswith("Int128"):
-        return from_objects(np.array(data.to_list(), object), argument)
-    if absent is not None and data.dtype.is_integer():  # to_numpy would round them to floats.
-        return Column(data.fill_null(0).to_numpy(), None, absent)
-    return _from_numpy(data.to_numpy(), argument)
+def _from_pandas_frame(frame: Any, argument: str) -> "Array | Column":
+    if frame._mgr.any_extension_types:
+        return stack([_from_pandas(column, argument) for _, column in frame.items()], 1, argument)
+    return _from_numpy(frame.values, argument)
 
 
-_ADAPTERS = {
-    "torch": from_torch,
-    "jax": from_jax,
-    "jaxlib": from_jax,
-    "pandas": _from_pandas,
-    "polars": _from_polars,
-    "pyarrow": from_arrow,
+def _from_pandas_nullable(array: Any, argument: str) -> "Array | Column":
+    return Column(array._data, None, array._mask) if np.count_nonzero(array._mask) else array._data
+
+
+def _from_pandas_categorical(array: Any, argument: str) -> "Array | Column":
+    names, codes = array.categories, array.codes
+    gaps = codes < 0
+    return from_codes(
+        codes,
+        len(names),
+        lambda used: _from_pandas(names if used is None else names[used], argument),
+        gaps if np.count_nonzero(gaps) else None,
+    )
+
+
+def _from_pandas_extension(array: Any, argument: str) -> "Array | Column":
+    return _from_numpy(np.asarray(array, None if isinstance(array.dtype, np.dtype) else object), argument)
+
+
+def _from_polars(series: Any, argument: str) -> "Array | Column":
+    dtype = series.dtype
+    name = type(dtype).__name__
+    text = name in ("String", "Categorical", "Enum")
+    if (text and len(series) < LONG) or name.endswith("Int128"):
+        return from_items(series.to_list(), argument)
+    gaps = series.null_count() and (text or name == "Boolean" or dtype.is_integer())
+    absent = series.is_null().to_numpy() if gaps else None
+    if not text:  # to_numpy would make floats or objects of what is beside a null.
+        if gaps:
+            return Column(series.fill_null(strategy="zero").to_numpy(), None, absent)
+        return _from_numpy(series.to_numpy(), argument)
+    names: Any = getattr(dtype, "categories", None)
+    if name == "Categorical" and names is not None:  # Older Polars does not have them here.
+        names = names.to_series()
+        if len(names) > LONG:  # They are shared by the whole process, so most may be other columns'.
+            names = None
+    if names is None:
+        return from_stream(series.cast(sys.modules["polars"].String), "string_view", absent, argument)
+    codes = series.to_physical()
+    return from_codes(
+        (codes.fill_null(0) if gaps else codes).to_numpy(),
+        len(names),
+        lambda used: _from_polars(names if used is None else names.gather(used), argument),
+        absent,
+    )
+
+
+def _from_polars_frame(frame: Any, argument: str) -> "Array | Column":
+    dtypes = frame.dtypes
+    if not dtypes:
+        raise InputError(f"{argument} is a {type(frame).__name__} with no columns in memory. Pass a Series")
+    if len(set(map(type, dtypes))) == 1 and dtypes[0].is_float():  # Their nulls become NaN, as in a Series.
+        return np.asarray(frame.to_numpy(order="fortran"))
+    return stack([_from_polars(column, argument) for column in frame.get_columns()], 1, argument)
+
+
+_BY_CLASS: dict[tuple[str, str], Opener] = {
+    ("fourfold", "Column"): lambda column, _: column.bare(),
+    ("builtins", "list"): _from_list,
+    ("builtins", "tuple"): _from_list,
+    ("builtins", "str"): lambda text, _: Column(np.zeros((), np.uint8), [text]),
+    ("builtins", "int"): _from_numpy,
+    ("builtins", "float"): _from_numpy,
+    ("numpy", "str_"): _from_numpy,
+    ("numpy", "ndarray"): _from_numpy,
+    ("numpy", "MaskedArray"): _from_masked,
+    ("pandas", "Series"): _from_pandas,
+    ("pandas", "Index"): _from_pandas,
+    ("pandas", "DataFrame"): _from_pandas_frame,
+    ("pandas", "BaseMaskedArray"): _from_pandas_nullable,
+    ("pandas", "Categorical"): _from_pandas_categorical,
+    ("pandas", "DatetimeArray"): lambda array, _: array.asi8.view(array.dtype.base),
+    ("pandas", "ArrowExtensionArray"): lambda array, argument: from_arrow(array.__arrow_array__(), argument),
+    ("pandas", "NumpyExtensionArray"): _from_numpy,
+    ("pandas", "ExtensionArray"): _from_pandas_extension,
+    ("polars", "Series"): _from_polars,
+    ("polars", "DataFrame"): _from_polars_frame,
+    ("pyarrow", "Array"): from_arrow,
+    ("pyarrow", "ChunkedArray"): from_arrow,
+    ("pyarrow", "Scalar"): from_arrow_scalar,
+    ("pyarrow", "Table"): from_arrow_table,
+    ("pyarrow", "RecordBatch"): from_arrow_table,
 }
-
-
-def _open(data: Any, argument: str) -> "Array | Column":
-    column = as_column(data, argument)
-    plain = column.names is None and column.absent is None and type(column.values) is np.ndarray
-    return column.values if plain else column
-
-
-class _Openers(dict[type, Callable[[Any, str], "Array | Column"]]):
-    def __missing__(self, kind: type) -> Callable[[Any, str], "Array | Column"]:
-        self[kind] = _open
-        return _open
-
-
-OPENERS = _Openers()
-"""`OPENERS[type(data)](data, argument)` is `as_column`, but gives numbers with no gaps as a bare array."""

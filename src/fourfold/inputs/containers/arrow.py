@@ -6,82 +6,94 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.inputs.containers.column import Column, from_codes, from_objects, stack
-from fourfold.kernels.threads import share_out
+from fourfold.inputs.containers.column import Column, column_of, from_codes, from_items, stack
+from fourfold.inputs.containers.text import LONG, from_stream
+
+_INTEGERS = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+_NUMBERS: dict[str, np.dtype[Any]] = {np.dtype(code).name: np.dtype(code) for code in _INTEGERS}
+_NUMBERS.update(halffloat=np.dtype("f2"), float=np.dtype("f4"), double=np.dtype("f8"))
+_TEXT = ("string", "large_string", "string_view")
+_SHORT = 400  # Fewer strings are made objects sooner than Arrow can encode them.
 
 
-def from_arrow(data: Any, argument: str) -> Column:
-    arrow = sys.modules["pyarrow"]
-    if isinstance(data, arrow.Scalar):
-        return from_arrow(arrow.repeat(data, 1), argument).map(lambda values: values[0, ...])
+def from_arrow_scalar(data: Any, argument: str) -> "Array | Column":
+    row = from_arrow(sys.modules["pyarrow"].repeat(data, 1), argument)
+    return column_of(row).map(lambda values: values[0, ...]).bare()
+
+
+def from_arrow_table(data: Any, argument: str) -> "Array | Column":
     if not len(data):
-        return Column(np.empty(0, np.int64))
-    if isinstance(data, arrow.Table | arrow.RecordBatch):
-        return stack([from_arrow(column, argument) for column in data.columns], 1, argument)
-    kind, types = data.type, arrow.types
+        return np.empty(0, np.int64)
+    return stack([from_arrow(column, argument) for column in data.columns], 1, argument)
+
+
+def from_arrow(data: Any, argument: str) -> "Array | Column":
+    if not len(data):
+        return np.empty(0, np.int64)
+    arrow, kind = sys.modules["pyarrow"], data.type
+    name, types = str(kind), arrow.types
+    if name in _TEXT and len(data) < _SHORT:
+        return from_items(data.to_pylist(), argument)
     absent = _values(data.is_null()) if data.null_count else None
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        return Column(_values(data), None, absent)
-    if types.is_timestamp(kind):
-        return Column(_values(data.cast(arrow.int64())).view(f"M8[{kind.unit}]"), None, absent)
-    if types.is_dictionary(kind) or _is_text(data):
-        return _from_dictionary(data, absent, argument)
+    if name in _NUMBERS or types.is_timestamp(kind):
+        values = _values(data, _NUMBERS[name] if name in _NUMBERS else np.dtype(f"M8[{kind.unit}]"))
+        return values if absent is None else Column(values, None, absent)
+    if name in _TEXT and len(data) >= LONG:
+        return from_stream(arrow.chunked_array(_chunks(data)), name, absent, argument)
+    if name in _TEXT or types.is_dictionary(kind):
+        return _from_dictionary(data.dictionary_encode() if name in _TEXT else data, absent, argument)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):  # Rows of scores.
         lists = arrow.concat_arrays(_chunks(data)) if len(_chunks(data)) > 1 else _chunks(data)[0]
-        present = slice(None) if absent is None else ~absent
-        lengths = _values(lists.value_lengths())[present]
+        lengths = _values(lists.value_lengths())[slice(None) if absent is None else ~absent]
         if len(lengths) and lengths.min() == lengths.max() > 0:
-            rows = from_arrow(lists.flatten(), argument).map(lambda cells: cells.reshape(len(lengths), -1))
+            cells = column_of(from_arrow(lists.flatten(), argument))
+            rows = cells.map(lambda values: values.reshape(len(lengths), -1))
             if absent is None:
-                return rows
-            rows = rows.map(lambda cells: cells[np.cumsum(~absent) - 1])
+                return rows.bare()
+            rows = rows.map(lambda values: values[np.cumsum(~absent) - 1])
             return rows.without(np.broadcast_to(absent[:, None], rows.shape))
-    return _from_objects(data.to_pylist(), argument)
+    return from_items(data.to_pylist(), argument)
 
 
-def _from_dictionary(data: Any, absent: "Array | None", argument: str) -> Column:
-    arrow = sys.modules["pyarrow"]
-    parts = share_out(lambda start, stop: data.slice(start, stop - start).dictionary_encode(), len(data), 8)
-    chunks = [chunk for part in parts for chunk in _chunks(part)]
+def _from_dictionary(data: Any, absent: "Array | None", argument: str) -> "Array | Column":
+    arrow, chunks = sys.modules["pyarrow"], _chunks(data)
     try:
         whole = chunks[0] if len(chunks) == 1 else arrow.concat_arrays(chunks)
     except arrow.ArrowException:  # Their dictionaries hold nulls, or together outgrow the type of the codes.
-        return from_arrow(arrow.chunked_array([chunk.dictionary_decode() for chunk in chunks]), argument)
+        plain = arrow.chunked_array([chunk.dictionary_decode() for chunk in chunks])
+        if str(plain.type) not in _TEXT:
+            return from_arrow(plain, argument)
+        absent = _values(plain.is_null()) if plain.null_count else None
+        return _from_dictionary(plain.dictionary_encode(), absent, argument)  # Which needs no numba.
     names = whole.dictionary
 
-    def entries(used: Any) -> Column:
-        if not _is_text(names):
-            return from_arrow(names, argument).map(lambda values: values if used is None else values[used])
-        return _from_objects(
-            names.to_pylist() if used is None else [names[i].as_py() for i in used], argument
+    def entries(used: Any) -> "Array | Column":
+        if str(names.type) in _TEXT:
+            return from_items(
+                names.to_pylist() if used is None else [names[i].as_py() for i in used], argument
+            )
+        return column_of(from_arrow(names, argument)).map(
+            lambda values: values if used is None else values[used]
         )
 
     return from_codes(_values(whole.indices), len(names), entries, absent)
 
 
-def _from_objects(items: list[Any], argument: str) -> Column:
-    return from_objects(np.fromiter(items, object, len(items)), argument)
-
-
-def _is_text(data: Any) -> bool:
-    return str(data.type) in ("string", "large_string", "string_view")
-
-
 def _chunks(data: Any) -> list[Any]:
-    return [chunk for chunk in getattr(data, "chunks", [data]) if len(chunk)]
+    return [chunk for chunk in data.chunks if len(chunk)] if hasattr(data, "chunks") else [data]
 
 
-def _values(data: Any) -> Array:
-    """Numbers or booleans, with anything at all where they are null."""
+def _values(data: Any, dtype: "np.dtype[Any] | None" = None) -> Array:
+    """Numbers, booleans or times, with anything at all where they are null."""
+    dtype = _NUMBERS[str(data.type)] if dtype is None else dtype
     parts = []
     for chunk in _chunks(data):
-        name, buffer, start = str(chunk.type), chunk.buffers()[1], chunk.offset
-        if name == "bool":
+        buffer, start = chunk.buffers()[1], chunk.offset
+        if dtype.kind == "b":
             bits = np.frombuffer(buffer, np.uint8)[start // 8 :]
             parts.append(
                 np.unpackbits(bits, count=start % 8 + len(chunk), bitorder="little")[start % 8 :].view(bool)
             )
         else:
-            dtype = np.dtype({"halffloat": "float16", "float": "float32"}.get(name, name))
             parts.append(np.frombuffer(buffer, dtype, len(chunk), start * dtype.itemsize))
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,9 +1,13 @@
 """One argument of a batch, in the single form that the rest of the package reads."""
 
-from collections.abc import Callable
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import count
 from numbers import Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +16,6 @@ from fourfold._errors import InputError
 from fourfold._types import Array
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none; the bits are widened a chunk at a time.
-_BLOCK = 1 << 16
 
 
 @dataclass(slots=True)
@@ -29,6 +32,11 @@ class Column:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape)
+
+    def bare(self) -> "Array | Column":
+        """Just the values, if they are all that there is to it and are on the host."""
+        plain = self.names is None and self.absent is None and type(self.values) is np.ndarray
+        return self.values if plain else self
 
     def map(self, rearrange: Any) -> "Column":
         """The column after indexing, reshaping or any other function that only moves entries."""
@@ -67,7 +75,13 @@ class Column:
         return value if self.names is None else self.names[value]
 
 
-def from_codes(codes: Array, size: int, entries: Callable[[Any], Column], absent: "Array | None") -> Column:
+def column_of(opened: "Array | Column") -> Column:
+    return opened if isinstance(opened, Column) else Column(opened)
+
+
+def from_codes(
+    codes: Array, size: int, entries: Callable[[Any], "Array | Column"], absent: "Array | None"
+) -> "Array | Column":
     """A column of positions in a dictionary of `size` entries, which may repeat or be null.
 
     `entries` reads those at an array of positions, or all for None.
@@ -79,46 +93,75 @@ def from_codes(codes: Array, size: int, entries: Callable[[Any], Column], absent
         codes = np.where(absent, 0, codes)
     if size > codes.size:  # A slice of a frame keeps all of the frame's categories.
         used, codes = np.unique(codes, return_inverse=True)
-    dictionary = entries(used)
-    if dictionary.absent is None and len(dictionary.names or ()) == len(dictionary.values):
-        return Column(codes, [dictionary.item(i) for i in range(len(dictionary.values))], absent)
-    return dictionary.map(lambda values: values[codes]).without(absent)
+    dictionary = column_of(entries(used))
+    names, places = dictionary.names, dictionary.values
+    if dictionary.absent is None and names is not None and len(names) == len(places):
+        return Column(np.ascontiguousarray(codes), [names[i] for i in places.tolist()], absent)
+    return dictionary.map(lambda values: values[codes]).without(absent).bare()
 
 
-def from_objects(array: Array, argument: str) -> Column:
+def from_uniform(items: Sequence[Any]) -> "Array | Column | None":
+    """Read a flat list whose entries are of the builtin type of its first. None if it is anything else."""
+    kind = type(items[0]) if items else None
+    try:
+        if kind is str:
+            column = _factorise(items)
+            return column if {str, type(None)}.issuperset(map(type, column.names or ())) else None
+        if kind is int:
+            return np.frombuffer(struct.Struct(f"{len(items)}q").pack(*items), np.int64)
+        # The sum is the quickest proof that there is no NaN, and nothing with a dtype of its own.
+        if kind is float and type(total := sum(items)) is float and total == total:
+            return np.frombuffer(struct.Struct(f"{len(items)}d").pack(*items), np.float64)
+        if kind is bool and not (flags := bytearray(items)).translate(None, b"\0\1"):
+            return np.frombuffer(flags, np.bool_)
+    except (TypeError, ValueError, OverflowError, RuntimeError, struct.error):
+        pass
+    return None
+
+
+def _factorise(items: Sequence[Any]) -> Column:
+    index: dict[Any, int] = defaultdict(count().__next__)
+    found = itemgetter(*items)(index) if len(items) > 1 else [index[item] for item in items]
+    if len(index) <= 256:
+        codes: Array = np.frombuffer(bytearray(found), np.uint8)
+    else:
+        codes = np.frombuffer(struct.Struct(f"{len(found)}i").pack(*found), np.intc)
+    return Column(codes, list(index), codes == index[None] if None in index else None)
+
+
+def from_objects(array: Array, argument: str) -> "Array | Column":
     """Read an array of Python objects or strings."""
-    items: Any = array.reshape(-1)
-    if array.dtype.kind != "U":
-        items = items.tolist()
+    opened = from_items(array.reshape(-1).tolist(), argument)
+    if array.ndim == 1:
+        return opened
+    return column_of(opened).map(lambda values: values.reshape(array.shape + values.shape[1:])).bare()
+
+
+def from_items(items: list[Any], argument: str) -> "Array | Column":
+    """Read a list of Python objects, one for each row."""
+    if (opened := from_uniform(items)) is not None:
+        return opened
+    kinds = set(map(type, items))
+    if any(kind.__name__ in _NULL_TYPES or issubclass(kind, float | np.floating) for kind in kinds):
+        items = [None if is_null(item) else item for item in items]
         kinds = set(map(type, items))
-        if any(kind.__name__ in _NULL_TYPES or issubclass(kind, float | np.floating) for kind in kinds):
-            items = [None if is_null(item) else item for item in items]
-            kinds = set(map(type, items))
-        if Decimal in kinds:
-            items = [_from_decimal(item) if type(item) is Decimal else item for item in items]
-            kinds = set(map(type, items))
-        if kinds & {list, tuple, np.ndarray}:
-            return _from_nested(array, items, argument)
-        # What is missing has no say in the dtype: it must not widen float32, or round large integers.
-        if all(kind is type(None) or issubclass(kind, Real | np.bool_) for kind in kinds):
-            numbers = np.array([item for item in items if item is not None])
-            if numbers.dtype.kind != "O":
-                absent = np.array([item is None for item in items], bool).reshape(array.shape)
-                values = np.zeros(array.shape, numbers.dtype)
-                values[~absent] = numbers
-                return Column(values, None, absent if absent.any() else None)
-    index: dict[Any, int] = {}
-    codes = np.empty(array.shape, np.int64)
-    for start in range(0, len(items), _BLOCK):
-        block = items[start : start + _BLOCK]
-        block = block if isinstance(block, list) else block.tolist()
-        try:
-            for name in dict.fromkeys(block):
-                index.setdefault(name, len(index))
-        except TypeError as error:
-            raise InputError(f"{argument} must hold numbers or strings ({error}). Convert it first") from None
-        codes.reshape(-1)[start : start + _BLOCK] = list(map(index.__getitem__, block))
-    return Column(codes, list(index) or [None], np.asarray(codes == index[None]) if None in index else None)
+    if Decimal in kinds:
+        items = [_from_decimal(item) if type(item) is Decimal else item for item in items]
+        kinds = set(map(type, items))
+    if kinds & {list, tuple, np.ndarray}:
+        return _from_nested(items, argument)
+    # What is missing has no say in the dtype: it must not widen float32, or round large integers.
+    if all(kind is type(None) or issubclass(kind, Real | np.bool_) for kind in kinds):
+        numbers = np.array([item for item in items if item is not None])
+        if numbers.dtype.kind != "O":
+            absent = np.array([item is None for item in items], bool)
+            values = np.zeros(len(items), numbers.dtype)
+            values[~absent] = numbers
+            return Column(values, None, absent) if absent.any() else values
+    try:
+        return _factorise(items)
+    except TypeError as error:
+        raise InputError(f"{argument} must hold numbers or strings ({error}). Convert it first") from None
 
 
 def _from_decimal(number: Decimal) -> int | float | None:
@@ -127,25 +170,26 @@ def _from_decimal(number: Decimal) -> int | float | None:
     return int(number) if abs(number) < 2**63 and number == int(number) else float(number)
 
 
-def stack(columns: list[Column], axis: int, argument: str) -> Column:
-    """Join columns on the host along a new axis: 0 for the rows of a list, 1 for the columns of a frame."""
+def stack(opened: "list[Array | Column]", axis: int, argument: str) -> "Array | Column":
+    """Join columns on the host along a new axis: 0 for the rows of a list, 1 for the columns of a frame.
+
+    Each stays in one piece, since the kernels read planes faster than NumPy transposes them.
+    """
+    columns = list(map(column_of, opened))
     if all(column.names is None and column.shape == columns[0].shape for column in columns):
         absent = None
         if any(column.absent is not None for column in columns):
-            absent = np.stack(
-                [np.zeros(c.shape, bool) if c.absent is None else c.absent for c in columns], axis
-            )
+            absent = np.array([np.zeros(c.shape, bool) if c.absent is None else c.absent for c in columns])
         dtypes = {c.values.dtype for c in columns if c.absent is None or not c.absent.all()}
-        values = [column.values for column in columns]
         with np.errstate(invalid="ignore"):  # What is absent may be anything.
-            whole = np.stack(values, axis, dtype=np.result_type(*dtypes or [bool]), casting="unsafe")
-        return Column(whole, None, absent)
+            whole = np.array([column.values for column in columns], np.result_type(*dtypes or [bool]))
+        return Column(whole, None, absent).map(lambda values: values.swapaxes(0, axis)).bare()
     parts = [column.objects() for column in columns]
     whole = np.stack(parts, axis) if axis else np.fromiter((part[()] for part in parts), object, len(parts))
     return from_objects(whole, argument)
 
 
-def _from_nested(array: Array, items: list[Any], argument: str) -> Column:
+def _from_nested(items: list[Any], argument: str) -> "Array | Column":
     """Read entries that are themselves rows, such as a data frame's column of lists."""
     lengths = [len(item) if isinstance(item, list | tuple | np.ndarray) else None for item in items]
     width = next(length for length in lengths if length is not None)
@@ -158,7 +202,7 @@ def _from_nested(array: Array, items: list[Any], argument: str) -> Column:
                 f"{argument} is ragged: row {row} is not a flat row of {width} values like the first. "
                 "Pad the rows to one length, and drop the padding with mask= or ignore="
             )
-    return from_objects(cells.reshape(*array.shape, width), argument)
+    return from_objects(cells, argument)
 
 
 _NULL_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})

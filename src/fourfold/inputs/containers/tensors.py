@@ -1,6 +1,7 @@
 """torch and JAX arrays. Those on a GPU stay there until they are reduced, or are needed whole."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,22 +28,33 @@ def unwrap(data: Any) -> Any:
     return data
 
 
-def from_torch(tensor: Any, argument: str) -> Column:
+def torch_opener() -> Callable[[Any, str], "Array | Column"]:
     torch = sys.modules["torch"]
-    if not isinstance(tensor, torch.Tensor):
-        raise InputError(f"{argument} is torch's {type(tensor).__name__}, not a tensor. Pass a tensor")
-    odd = tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.is_complex()
-    if odd or tensor.layout != torch.strided:
-        raise InputError(f"{argument} must be a dense tensor of real numbers. Convert it first")
-    if tensor.is_cuda:  # A large batch is read by other threads, which do not share the caller's stream.
-        torch.cuda.current_stream(tensor.device).synchronize()
-    return Column(_download(tensor) if on_host(tensor) else tensor.detach())
+    bfloat16, int16 = torch.bfloat16, torch.int16
+
+    def from_torch(tensor: Any, argument: str) -> "Array | Column":
+        dtype = tensor.dtype
+        if tensor.is_cpu and not dtype.is_complex:
+            try:  # Asking first whether torch will share its memory would take longer than the sharing.
+                if dtype is bfloat16:
+                    return tensor.view(int16).numpy().view(BFLOAT16)  # type: ignore[no-any-return]
+                return (tensor.data if tensor.requires_grad else tensor).numpy()  # type: ignore[no-any-return]
+            except (TypeError, RuntimeError):
+                pass
+        odd = tensor.is_meta or tensor.is_nested or tensor.is_quantized or dtype.is_complex
+        if odd or tensor.layout != torch.strided:
+            raise InputError(f"{argument} must be a dense tensor of real numbers. Convert it first")
+        if tensor.is_cuda:  # A large batch is read by other threads, which do not share the caller's stream.
+            torch.cuda.current_stream(tensor.device).synchronize()
+        return _download(tensor) if on_host(tensor) else Column(tensor.detach())
+
+    return from_torch
 
 
-def from_jax(array: Any, argument: str) -> Column:
+def from_jax(array: Any, argument: str) -> "Array | Column":
     if isinstance(array, sys.modules["jax"].core.Tracer):
         raise InputError(f"{argument} is being traced by JAX and has no values. Update outside jit")
-    return Column(_download(array) if on_host(array) else array)
+    return _download(array) if on_host(array) else Column(array)
 
 
 def _download(tensor: Any) -> Array:
