@@ -183,3 +183,13 @@ assert "numba" not in sys.modules
 assert as_column(pl.Series(["a", "b", None] * 5000), "y").names == ["a", "b"]
 """
     subprocess.run([sys.executable, "-c", f"import sys; sys.path = {sys.path!r}\n{script}"], check=True)
+
+
+@pytest.mark.parametrize("others", [3, 6000])
+def test_polars_categories_that_other_columns_share(others):
+    dtype = pl.Categorical(pl.Categories.random())
+    crowd = pl.Series([f"id {i}" for i in range(others)], dtype=dtype)
+    values = draw(["a", "b", None], 9000)
+    column = pl.Series(values, dtype=crowd.dtype)
+    check(column, values)
+    assert len(opened(column).names) < 10
