@@ -2,18 +2,31 @@
 
 Subclass `Laws` as `Test...`, and supply `new`, `data` and `spoil`. Data is a dict of `update`'s arguments,
 each an array with one entry a row, or a dict of such arrays.
+
+The laws of interruption try a sample of moments, a different one in each class. `LAWS_MOMENTS=100` tries a
+hundred times as many.
 """
 
 import copy
+import linecache
+import os
 import pickle
+import signal
 import sys
+import threading
+import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import fourfold as ff
+
+MOMENTS = int(os.environ.get("LAWS_MOMENTS", 1))
+PACKAGE = os.path.dirname(ff.__file__)
 
 
 def rows(data, index):
@@ -24,6 +37,94 @@ def uneven(rng, n, parts):
     """The positions 0 to n - 1, shuffled, in pieces of uneven size; some may be empty."""
     order = rng.permutation(n)
     return [order[a:b] for a, b in pairwise([0, *np.sort(rng.integers(0, n + 1, parts - 1)), n])]
+
+
+@cache
+def _shields_cleanup(file, number):
+    """Python traces these lines outside the block that guards them, where it never delivers a signal."""
+    line, before = (linecache.getline(file, n).strip() for n in (number, number - 1))
+    return line.startswith(("with ", "try:")) or before.startswith("finally:")
+
+
+def interrupt_by_trace(work, moment=None):
+    """Interrupt at the package's `moment`-th line or call. Without one, return how many there are."""
+    seen = 0
+
+    def trace(frame, event, _):
+        nonlocal seen
+        file = frame.f_code.co_filename
+        if not file.startswith(PACKAGE):
+            return None
+        if event == "call" or (event == "line" and not _shields_cleanup(file, frame.f_lineno)):
+            seen += 1
+            if moment is not None and seen > moment:
+                raise KeyboardInterrupt  # This also ends the tracing.
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        work()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.settrace(before)
+    return seen
+
+
+def interrupt_by_timer(work, moment=None):
+    """Interrupt by a real signal after `moment` seconds. Without one, return the seconds that it takes."""
+    armed = True
+
+    def handle(*_):
+        if armed:
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGALRM, handle)
+    start = time.perf_counter()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0 if moment is None else moment + 1e-6)
+        work()
+        armed = False
+    except KeyboardInterrupt:
+        pass
+    finally:
+        armed = False
+        seconds = time.perf_counter() - start
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    return seconds
+
+
+def in_another_thread(function):
+    """A lock that an interrupted call still holds would stop this thread, but not the one that holds it."""
+    outcome = []
+
+    def run():
+        try:
+            outcome.append((function(), None))
+        except BaseException as error:
+            outcome.append((None, error))
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(120)
+    assert outcome, "the accumulator is still locked"
+    value, error = outcome[0]
+    if error:
+        raise error
+    return value
+
+
+def interruptions(test):
+    """Run a test with each way to interrupt. An interruption may fall in a finalizer, which swallows it."""
+    no_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there is no interval timer")
+    ways = [
+        pytest.param(interrupt_by_trace, id="trace"),
+        pytest.param(interrupt_by_timer, id="timer", marks=no_timer),
+    ]
+    quiet = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+    return quiet(pytest.mark.parametrize("interrupt", ways)(test))
 
 
 class Laws:
@@ -184,9 +285,131 @@ class Laws:
         self.assert_same(shared, self.new().update(**data))
 
     def test_memory_does_not_grow_with_rows(self):
-        a = self.filled(0, 2000)
-        b = a.copy()
-        for _ in range(5):
-            b.update(**self.data(np.random.default_rng(0), 2000))
-        assert b.count == 6 * a.count
-        assert 0 < b.nbytes <= 2 * a.nbytes
+        """Bins fill at first. From some size on, six times the rows must take at most twice the memory."""
+        rng = np.random.default_rng(0)
+        first = self.data(rng, 2000)
+        a, fed = self.new().update(**first), 2000
+        while True:
+            count, held = a.count, a.nbytes
+            for _ in range(5):
+                data = self.data(rng, fed)
+                if "by" in data:  # New keys rightly take memory.
+                    data["by"] = rows(first, np.arange(fed) % 2)["by"]
+                a.update(**data)
+            fed *= 6
+            assert a.count > 5 * count
+            if 0 < a.nbytes <= 2 * held:
+                break
+            assert fed < 400_000, f"{held:,} bytes grew to {a.nbytes:,}"
+
+    def test_a_merge_refused_by_its_last_part_changes_nothing(self):
+        """The last slice or bucket of each side is doubled until their sum has too many rows."""
+        data = self.data(np.random.default_rng(0), 40)
+        whole = self.new().update(**data)
+
+        def position(one):
+            if isinstance(one, ff.Sliced):
+                return list(whole).index(*one)
+            return one.series()["time"] if isinstance(one, ff.Windowed) else 0
+
+        singles = (self.new().update(**rows(data, [i])) for i in range(40))
+        heavy = sum([max((one for one in singles if one.count), key=position)] * 3)
+        with pytest.raises(ff.MergeError):
+            for _ in range(64):
+                heavy = heavy + heavy
+        a, b = whole + heavy, whole + heavy
+        before = a.to_bytes()
+        with pytest.raises(ff.MergeError):
+            a += b
+        assert a.to_bytes() == b.to_bytes() == before
+
+    def events(self, seed, n):
+        data = self.data(np.random.default_rng(seed), n)
+        data.pop("mask", None)
+        return [rows(data, i) for i in range(n)]
+
+    def assert_whole_when_interrupted(self, interrupt, steps, moments, used=True):
+        """Each step is a function of the accumulator. The one that is interrupted is whole or absent."""
+        first, more = (self.data(np.random.default_rng(seed), n) for seed, n in ((0, 20), (3, 30)))
+        events = self.events(4, 1) * 2
+
+        def start():
+            """Not a copy, which would have no plans and nothing queued."""
+            acc = self.new()
+            if used:
+                acc.update(**first)
+                for event in events:
+                    acc.update_one(**event)
+            return acc
+
+        def work(acc, done):
+            for step in steps:
+                step(acc)
+                done.append(step)
+
+        acc = start()
+        states = [acc.copy()]
+        for step in steps:
+            step(acc)
+            states.append(acc.copy())
+        continued = [state.copy().update(**more) for state in states]
+        length = interrupt(partial(work, start(), []))
+
+        moments *= MOMENTS
+        offset = zlib.crc32(f"{type(self)}".encode()) / 2**32
+        shares = (np.arange(moments) + offset) / moments
+        # A change is committed at its end, and a read counts what was queued at its start.
+        spread = length * shares ** (2 if states[0] == states[-1] else 0.5)
+        if interrupt is interrupt_by_trace:
+            spread = range(length) if moments >= length else np.unique(spread.astype(int))
+        for turn, moment in enumerate(spread):
+            acc, done = start(), []
+            interrupt(partial(work, acc, done), moment)
+            where = f"interrupted at {moment} of {length}, after {len(done)} steps"
+            allowed = slice(len(done), len(done) + 2)
+            if turn % 2 == (offset < 0.5):  # Either a read or a write may be the first to meet the state.
+                loaded = ff.from_bytes(acc.to_bytes())
+                assert loaded == acc and loaded in states[allowed], where
+                expected = [continued[states.index(loaded)]]
+            else:
+                expected = continued[allowed]
+            in_another_thread(partial(acc.update, **more))
+            assert acc in expected, where
+            assert ff.from_bytes(acc.to_bytes()) == acc, where
+            assert acc.count == expected[expected.index(acc)].count, where
+
+    @interruptions
+    @pytest.mark.parametrize("used", [False, True], ids=["new", "used"])
+    def test_an_interrupted_update(self, interrupt, used):
+        data = self.data(np.random.default_rng(1), 200)
+        self.assert_whole_when_interrupted(interrupt, [lambda a: a.update(**data)], 6, used)
+
+    @interruptions
+    def test_an_interrupted_large_update(self, interrupt):
+        data = self.data(np.random.default_rng(1), 1000)
+        data = rows(data, np.arange(self.large) % 1000)
+        ff.set_threads(3)
+        try:
+            self.assert_whole_when_interrupted(interrupt, [lambda a: a.update(**data)], 2)
+        finally:
+            ff.set_threads(None)
+
+    @interruptions
+    def test_interrupted_events(self, interrupt):
+        steps = [lambda a, event=event: a.update_one(**event) for event in self.events(1, 2) * 2]
+        self.assert_whole_when_interrupted(interrupt, [*steps, lambda a: a.count], 6)
+
+    @interruptions
+    def test_an_interrupted_merge(self, interrupt):
+        other = self.filled(1, 200)
+        self.assert_whole_when_interrupted(interrupt, [lambda a: a.__iadd__(other)], 6)
+        assert in_another_thread(other.copy) == self.filled(1, 200)
+
+    @interruptions
+    def test_an_interrupted_reset(self, interrupt):
+        self.assert_whole_when_interrupted(interrupt, [lambda a: a.reset()], 4)
+
+    @interruptions
+    @pytest.mark.parametrize("read", ["compute", "to_bytes"])
+    def test_an_interrupted_read(self, interrupt, read):
+        self.assert_whole_when_interrupted(interrupt, [lambda a: getattr(a, read)()], 3)

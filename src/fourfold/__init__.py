@@ -12,8 +12,8 @@ from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
 from fourfold.accumulators.scores import Scores
-from fourfold.accumulators.sliced import Sliced
-from fourfold.accumulators.windowed import Windowed
+from fourfold.accumulators.wrappers.sliced import Sliced
+from fourfold.accumulators.wrappers.windowed import Windowed
 from fourfold.kernels.threads import set_threads
 from fourfold.reporting import report
 from fourfold.tables import evaluate

@@ -13,6 +13,7 @@ import pytest
 from sklearn import metrics
 
 import fourfold as ff
+from fourfold.state.format import decode, encode
 from tests.accumulators import test_laws
 from tests.laws import Laws, rows, uneven
 
@@ -323,9 +324,10 @@ def test_max_slices_bounds_each_bucket_and_never_a_read():
         live.update([1], [1], by=[0], time=T0 + 3600 * 8)
 
 
-@pytest.mark.parametrize("buckets", [[2, 1], [1, 1], [1, 7], [1.0, 2], [2**62, 2**62 + 1]])
+@pytest.mark.parametrize("buckets", [[1, 1], [1, 7], [1.0, 2], [2**62, 2**62 + 1], [-(2**63), 1]])
 def test_damaged_buckets_are_refused(buckets):
-    state = hourly().update([1, 1], [1, 1], time=[3600, 7200])._dump()
-    state.values["buckets"] = buckets
-    with pytest.raises(ff.StateError, match="buckets"):
-        hourly()._restore(state)
+    description, dump = decode(hourly().update([1, 1], [1, 1], time=[3600, 7200]).to_bytes())
+    assert ff.from_bytes(encode(description, dump)).count == 2
+    dump.arrays["parts"] = np.array(buckets)[:, None]
+    with pytest.raises(ff.StateError, match="damaged"):
+        ff.from_bytes(encode(description, dump))

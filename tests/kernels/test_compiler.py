@@ -12,9 +12,9 @@ import fourfold as ff
 
 SCRIPT = """
 import fourfold as ff
-from fourfold.kernels.counting import count_codes
+from fourfold.kernels.counting import count_pairs
 cm = ff.Confusion().update([0, 1, 1], [0, 1, 0])
-print(cm.matrix().tolist(), "cached" if any(k.stats.cache_hits for k in count_codes.values()) else "compiled")
+print(cm.matrix().tolist(), "cached" if any(k.stats.cache_hits for k in count_pairs.values()) else "compiled")
 """
 
 

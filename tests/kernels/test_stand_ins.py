@@ -1,39 +1,48 @@
 import numpy as np
 import pytest
 
-from fourfold.kernels import counting, stand_ins
+from fourfold.kernels import checking, counting, stand_ins
 
 TRUTH, PRED = np.random.default_rng(0).integers(0, 4, (2, 200))
+INT64 = np.dtype(np.int64)
+PLAIN = (INT64, None, None, None, None, INT64, None)
 
 
-def assert_alike(name, *arguments, shape=(5, 5), dtype=np.int64):
-    tables = np.ones((2, *shape), dtype)
-    expected = getattr(counting, name)[np.dtype(dtype)](*arguments, tables[0])
-    assert getattr(stand_ins, name)(*arguments, tables[1]) == expected
-    assert tables[1].tolist() == tables[0].tolist()
-
-
-@pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize("rows", [0, 200])
-@pytest.mark.parametrize(("first", "size"), [(0, 4), (-1, 5), (0, 3), (1, 3), (0, 0), (-(2**63), 4)])
+@pytest.mark.parametrize("joint", [False, True])
+@pytest.mark.parametrize(
+    ("truth", "pred", "size"),
+    [
+        (TRUTH, PRED, 4),
+        (TRUTH, PRED, 3),
+        (TRUTH, -PRED, 5),
+        (TRUTH % 2, PRED % 2, 2),
+        (TRUTH % 2, PRED, 2),
+        (TRUTH, PRED[1:], 4),
+    ],
+)
+def test_pairs_are_counted_or_refused_alike(rows, joint, truth, pred, size):
+    results = []
+    for count in (counting.count_pairs[PLAIN], stand_ins.count_pairs):
+        table, cells = np.ones((1, 3), np.int64), np.ones(25, np.int64)
+        done = count(
+            truth[:rows], pred[:rows], None, None, None, None, size, 5, joint, False, table, cells, None
+        )
+        results.append((done, table.tolist(), cells.tolist()))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("low", [0, -1, 2, -(2**63), 2**63 - 2])
 @pytest.mark.parametrize("ignoring", [False, True])
-def test_pairs_are_counted_or_refused_alike(dtype, rows, first, size, ignoring):
-    pred = np.where(TRUTH == 3, 3, PRED % 3)
-    assert_alike("count_pairs", TRUTH[:rows], pred[:rows], first, size, ignoring, 3, dtype=dtype)
+def test_labels_are_looked_up_alike(low, ignoring):
+    out, table = np.empty((2, 200), np.int64), np.array([2, 0, 1, -1])
+    lowest = checking.look_up(TRUTH, low, table, ignoring, 3, out[0])
+    assert stand_ins.look_up(TRUTH, low, table, ignoring, 3, out[1]) == lowest
+    assert out[0].tolist() == out[1].tolist()
 
 
-@pytest.mark.parametrize("pred", [PRED % 2, PRED, -(PRED % 2)])
-def test_binary_pairs_are_counted_or_refused_alike(pred):
-    assert_alike("count_binary", TRUTH % 2, pred)
-
-
-@pytest.mark.parametrize(("joint", "shape"), [(True, (5, 5)), (False, (3, 5))])
-def test_codes_are_counted_alike(joint, shape):
-    assert_alike("count_codes", TRUTH, PRED, joint, shape=shape)
-
-
-def test_the_stand_ins_leave_with_their_block():
-    unused = np.dtype(np.uint16)
+def test_the_stand_ins_leave_with_their_block(monkeypatch):
+    monkeypatch.delitem(counting.count_pairs, PLAIN, raising=False)
     with stand_ins.numpy_counting():
-        assert counting.count_binary[unused] is stand_ins.count_binary
-    assert (counting.count_binary.stand_in, unused in counting.count_binary) == (None, False)
+        assert counting.count_pairs[PLAIN] is stand_ins.count_pairs
+    assert (counting.count_pairs.stand_ins, PLAIN in counting.count_pairs) == ({}, False)

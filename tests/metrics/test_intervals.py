@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import fourfold as ff
-from fourfold.metrics.lists import OVERALL, PER_CLASS
+from fourfold.metrics.registry import REGISTRY
 
 BINARY = np.array([[0.72, 0.08], [0.04, 0.16]])
 FOUR = np.array([[40, 4, 3, 1], [3, 20, 2, 1], [1, 2, 11, 2], [1, 1, 1, 7]]) / 100
@@ -46,9 +46,13 @@ def test_proportions_get_wilsons_interval(level):
 )
 def test_every_interval_has_width_and_holds_the_estimate(m):
     cm = ff.Confusion.from_matrix(m)
-    stems = ["f1", *PER_CLASS.keys() - {"fbeta"}]
+    stems = ["f1", *(name for name, entry in REGISTRY.items() if entry.basis == "class" and name != "fbeta")]
     names = [f"{stem}_{average}" for stem in stems for average in ("binary", "macro", "weighted", "micro")]
-    for name in [*names, *OVERALL, "kappa_linear"]:
+    for name in [
+        *names,
+        *(name for name, entry in REGISTRY.items() if entry.basis == "classes"),
+        "kappa_linear",
+    ]:
         value, (low, high) = cm.compute(name)[name], cm.interval(name)
         if math.isnan(value):
             assert math.isnan(low) and math.isnan(high)

@@ -54,7 +54,7 @@ CASES = {
 def test_a_frozen_file_opens_whole_and_merges(version, name):
     old, new = ff.load(FROZEN / f"v{version}" / f"{name}.state"), CASES[name]()
     assert old == new
-    assert old._traits == new._traits
+    assert old._state.traits == new._state.traits
     assert old + new == new + new
 
 

@@ -1,52 +1,58 @@
-"""What every accumulator shares: locking, updating in two steps, merging, comparing and saving."""
+"""What every accumulator shares: locking, updating, merging, comparing and saving."""
 
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
+from numpy import ndarray
 
-from fourfold._errors import InputError, MergeError, StateError, show
-from fourfold._types import Array, Label, Traits
-from fourfold.inputs.batch import Batch, read_batch
-from fourfold.inputs.containers.adapters import as_row
-from fourfold.inputs.containers.tensors import unwrap
+from fourfold._errors import MergeError, StateError, show
+from fourfold._types import Array, Label
+from fourfold.accumulators.engine.change import Change, new_lock
+from fourfold.accumulators.engine.events import LONGEST, EventQueues
+from fourfold.accumulators.engine.part_table import Axis
+from fourfold.accumulators.engine.planning import MOST_ROWS
+from fourfold.accumulators.engine.reader import Reader, ScoreForm
+from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.engine.store import Store
+from fourfold.inputs.containers.adapters import OPENERS
+from fourfold.inputs.forms import Unplanned
 from fourfold.inputs.labels.rules import LabelRules
-from fourfold.metrics.formulas import fill_setting
+from fourfold.inputs.plan import Example
+from fourfold.metrics.formulas import Counts, fill_setting
 from fourfold.metrics.intervals import level_setting
 from fourfold.metrics.names import Metric, parse
-from fourfold.state import files
-from fourfold.state.format import State, decode, encode, require
-
-Commit: TypeAlias = Callable[[], None]
-"""Applies a prepared change. It cannot fail on data, and must run before any other change."""
+from fourfold.state import files, format1
+from fourfold.state.format import decode, encode, require, version_of
 
 A = TypeVar("A", bound="Accumulator")
 
+SEVERAL_BUCKETS = "slice limit"
+"""A trait of a `Sliced` that totals a window. `max_slices` bounded each bucket, and so spares merges."""
+
 
 class Accumulator(ABC):
-    """The calls that every accumulator has. It is public for type annotations, not for subclassing.
-
-    A subclass supplies the underscore methods in the second half. They take no lock: the public methods of
-    the outermost accumulator hold it, and that accumulator also holds the traits of all that it contains.
-    """
+    """The calls that every accumulator has. It is public for type annotations, not for subclassing."""
 
     _types: ClassVar[dict[str, type["Accumulator"]]] = {}
     _stored_as: ClassVar[str]
-    _traits: Traits
-    _count: int
-    _skipped: int
+    _axes: tuple[Axis, ...] = ()
+    """One for each wrapper, outermost first."""
+    _state: State
+    _events: EventQueues
 
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
         super().__init_subclass__()
         if stored_as is not None:
             cls._types[stored_as], cls._stored_as = cls, stored_as
 
-    def __init__(self, traits: Traits) -> None:
-        """Subclasses call this last. `traits` are those that the settings already settle."""
-        self._initial_traits = traits
-        self._lock = threading.RLock()
+    def __init__(self) -> None:
+        """Subclasses call this last."""
+        self._lock = new_lock()
+        leaf = self._leaf
+        self._reader = Reader(
+            self._axes, leaf._rules, leaf._multilabel, leaf._score_form(), type(leaf).__name__
+        )
         self.reset()
 
     def update(
@@ -64,43 +70,67 @@ class Accumulator(ABC):
         `mask` is true for rows to keep. `class_axis` names the axis of per-class scores when `y_pred` has
         more than two. `Sliced` also takes `by=`, and `Windowed` `time=`.
         """
-        if sample_weight is None and mask is None and class_axis is None and not keys:
-            if type(y_true) is not np.ndarray or type(y_pred) is not np.ndarray:
-                y_true, y_pred = unwrap(y_true), unwrap(y_pred)
-            if (
-                type(y_true) is np.ndarray
-                and type(y_pred) is np.ndarray
-                and self._add_quickly(y_true, y_pred)
-            ):
-                return self
-        batch = self._read(y_true, y_pred, sample_weight, mask, class_axis, **keys)
-        if batch.size:
-            with self._lock:
-                traits = self._traits.copy()
-                self._prepare(batch, traits)()
-                self._traits = traits
+        if type(y_true) is not ndarray or type(y_pred) is not ndarray:
+            y_true, y_pred = self._reader.open(y_true, y_pred, mask)
+        form: tuple[Any, ...] = (y_true.dtype, y_true.strides, y_pred.dtype, y_pred.strides)
+        if sample_weight is not None:
+            if type(sample_weight) is not ndarray:
+                sample_weight = OPENERS[type(sample_weight)](sample_weight, "sample_weight")
+            form += ("sample_weight", sample_weight.dtype, sample_weight.strides)
+        if mask is not None:
+            if type(mask) is not ndarray:
+                mask = OPENERS[type(mask)](mask, "mask")
+            form += ("mask", mask.dtype, mask.strides)
+        if class_axis is not None:
+            form += (repr(class_axis),)
+        fields = None
+        if keys or self._axes:
+            fields = self._reader.open_keys(keys)
+            for name, column in fields.items():
+                form += (name, column.dtype, column.strides)
+        with self._lock:
+            plan = self._state.ready.get(form)
+            try:
+                if plan and len(y_true) <= MOST_ROWS and plan(y_true, y_pred, sample_weight, mask, fields):
+                    return self
+            except Unplanned:
+                pass
+            self._events.recover(self._state)
+            given = Example(y_true, y_pred, sample_weight, mask)
+            self._reader.count(self._state, None if plan else form, given, fields, class_axis)
         return self
 
     def update_one(self, y_true: Any, y_pred: Any, *, sample_weight: Any = None, **keys: Any) -> Self:
         """Count one event and return self."""
-        with self._lock:
-            if self._add_one(y_true, y_pred, sample_weight, keys, self._traits):
+        known = self._events
+        if sample_weight is None and not keys:
+            try:
+                if type(y_pred) is not float or not known.low <= y_pred <= known.high:
+                    y_pred = known.preds[y_pred]
+                queue = known.plain
+                queue += (known.unplaced[y_true], y_pred)
+            except (KeyError, TypeError):
+                pass
+            else:
+                if len(queue) >= LONGEST:
+                    with self._lock:
+                        self._settled()
                 return self
-        for argument, row in (("y_true", y_true), ("y_pred", y_pred)):
-            if hasattr(row, "iloc") and row.ndim == 1:  # A row of a pandas frame, which names its columns.
-                self._leaf()._rules.check_column_order(row.to_frame().T, argument)
-        y_true, y_pred, keys = self._as_batch(y_true, y_pred, keys)
-        weight = None if sample_weight is None else as_row(sample_weight, "sample_weight")
-        return self.update(y_true, y_pred, sample_weight=weight, **keys)
+        with self._lock:
+            self._events.take(self._state, self.update, y_true, y_pred, sample_weight, keys)
+        return self
 
     def compute(self, *names: str, zero_division: float | None = None) -> dict[str, float]:
         """Metrics by name, such as "f1_macro", all from one moment. Without names, the usual ones."""
-        fill = fill_setting(zero_division)
+        fill = None if zero_division is None else fill_setting(zero_division)
+        metrics = tuple(map(parse, names))
         with self._lock:
-            source = self._overall()
-            names = names or source._default_names()
-            values = source._compute(list(map(parse, names)), fill)
-        return {name: values[i] for i, name in enumerate(names)}
+            source = self._overall(
+                {metric.definition.basis for metric in metrics} if self._axes and names else None
+            )
+            if not names:
+                metrics = tuple(map(parse, names := source._default_names()))
+            return dict(zip(names, source._compute(metrics, fill), strict=True))
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the sampling error of a metric; NaN where the metric is undefined.
@@ -109,62 +139,67 @@ class Accumulator(ABC):
         """
         metric, level = parse(name), level_setting(level)
         with self._lock:
-            return self._overall()._interval(metric, level)
+            return self._overall({metric.definition.basis})._interval(metric, level)
 
     @property
     def count(self) -> int:
         """Rows counted, whatever their weights."""
         with self._lock:
-            return self._totals()[0]
+            self._events.drain(self._state)
+            return self._state.table.totals()[0]
 
     @property
     def skipped(self) -> int:
         """Rows left out because a value was missing."""
         with self._lock:
-            return self._totals()[1]
+            self._events.drain(self._state)
+            return self._state.table.totals()[1]
 
     @property
     def nbytes(self) -> int:
         """Bytes held in counts and labels."""
         with self._lock:
-            return self._nbytes()
+            state = self._settled()
+            return state.table.nbytes + state.store.nbytes
 
     def reset(self) -> Self:
         """Forget everything counted, discovered labels included, and return self."""
+        state = self._new_state()
         with self._lock:
-            self._traits = self._initial_traits.copy()
-            self._count = self._skipped = 0
-            self._clear()
+            Change().set(self, _state=state, _events=EventQueues(self._reader)).commit()
         return self
 
     def empty(self) -> Self:
         """A new accumulator with the same settings."""
-        new = object.__new__(type(self))
-        new.__dict__ = self.__dict__.copy()
-        new._lock = threading.RLock()
-        return new.reset()
+        return self._holding(self._new_state())
 
     def copy(self) -> Self:
         """An independent accumulator with the same settings and counts."""
         with self._lock:
-            return self._merged([self], self._traits)
+            return self._holding(self._settled().shared())
 
     def __iadd__(self, other: Self) -> Self:
         if not isinstance(other, Accumulator):
             return NotImplemented
-        _require_alike(self._description(), other._description())
-        other = other.copy()  # Two locks are never held at once, so a += b cannot deadlock with b += a.
+        with other._lock:  # Two locks are never held at once, so a += b cannot deadlock with b += a.
+            theirs = other._settled().shared()
         with self._lock:
-            for noun, value in other._traits.items():
-                if self._traits.get(noun, value) != value:
+            ours = self._settled()
+            if self._reader is not other._reader:  # Copies share it.
+                loose = SEVERAL_BUCKETS in ours.traits | theirs.traits
+                _require_alike(self._description(), other._description(), ["max_slices"] * loose)
+            for noun, value in theirs.traits.items():
+                if ours.traits.get(noun, value) != value:
                     raise MergeError(
-                        f"cannot merge: the {noun} are {self._traits[noun]} in one and {value} in the other. "
+                        f"cannot merge: the {noun} are {ours.traits[noun]} in one and {value} in the other. "
                         "Count both from data of the same form"
                     )
-            if self._totals()[0] + other._totals()[0] >= 2**63:
-                raise MergeError("cannot merge: the count would pass 2**63 rows")
-            self._prepare_merge(other)()
-            self._traits |= other._traits
+            most = self._leaf._most_rows
+            if int(ours.table.rows.sum()) + int(theirs.table.rows.sum()) > most:
+                totals = zip(ours.table.rows.sum(0).tolist(), theirs.table.rows.sum(0).tolist(), strict=True)
+                if max(a + b for a, b in totals) > most:
+                    raise MergeError(f"cannot merge: the count would pass 2**{(most - 1).bit_length()} rows")
+            ours.add(theirs)
         return self
 
     def __add__(self, other: Self) -> Self:
@@ -176,14 +211,18 @@ class Accumulator(ABC):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Accumulator):
             return NotImplemented
-        return self._description() == other._description() and self._snapshot()[0].matches(
-            other._snapshot()[0]
-        )
+        if self._description() != other._description():
+            return False
+        dumps = [acc.copy()._state.dump() for acc in (self, other)]
+        for dump in dumps if self._axes else ():  # Weights of 1 equal no weights.
+            dump.arrays["part_rows"] = dump.arrays["part_rows"][:, :2]
+        return dumps[0].matches(dumps[1])
 
     def to_bytes(self) -> bytes:
         """The whole state, for `fourfold.from_bytes`."""
-        state, traits = self._snapshot()
-        return encode({**self._description(), "traits": traits}, state)
+        with self._lock:
+            state = self._settled()
+            return encode({**self._description(), "traits": state.traits}, state.dump())
 
     def save(self, path: files.PathLike) -> None:
         """Write the whole state, for `fourfold.load`. A crash leaves the old file or the new one."""
@@ -194,6 +233,23 @@ class Accumulator(ABC):
 
     def __repr__(self) -> str:
         return f"<{self._signature()}: {self.count:,} rows>"
+
+    # Shared by the subclasses. Those that read need the lock.
+
+    def _settled(self) -> State:
+        self._events.drain(self._state)
+        self._state.store.settle()
+        return self._state
+
+    def _new_state(self) -> State:
+        return State(self._axes, self._leaf._new_store(bool(self._axes)), self._leaf._rules.traits.copy())
+
+    def _holding(self, state: State) -> Self:
+        """A new accumulator with these settings."""
+        new = object.__new__(type(self))
+        new.__dict__ = self.__dict__.copy()
+        new._lock, new._events, new._state = new_lock(), EventQueues(self._reader), state
+        return new
 
     def _signature(self) -> str:
         shown = (
@@ -209,126 +265,77 @@ class Accumulator(ABC):
             settings["template"] = settings["template"]._description()
         return {"type": self._stored_as, "settings": settings}
 
-    def _snapshot(self) -> tuple[State, Traits]:
-        with self._lock:
-            return self._dump(), self._traits.copy()
-
-    def _merged(self, parts: Iterable[Self], traits: Traits) -> Self:
-        """A new accumulator that holds `parts`, which have these settings and are already locked."""
-        total = self.empty()
-        total._traits = traits.copy()
-        for part in parts:
-            total._prepare_merge(part)()
-        return total
-
-    # What a subclass supplies.
+    @property
+    @abstractmethod
+    def _leaf(self) -> "Leaf":
+        """The accumulator itself, or a wrapper's innermost template."""
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments in canonical form: JSON values, and a wrapper's `template`."""
 
     @abstractmethod
-    def _clear(self) -> None:
-        """Bind every attribute that holds counts to a new object. `empty` shares all the others."""
-
-    @abstractmethod
-    def _prepare(self, batch: Batch, traits: Traits) -> Commit:
-        """Check, encode and allocate for a non-empty batch. Change nothing but `traits`, a working copy."""
-
-    @abstractmethod
-    def _prepare_merge(self, other: Self) -> Commit:
-        """Prepare to add an accumulator with the same settings, and to share nothing with it afterwards."""
-
-    @abstractmethod
-    def _scale(self, factor: float) -> None:
-        """Multiply the weight of every row counted by a factor from 0 to 1."""
-
-    @abstractmethod
-    def _dump(self) -> State:
-        """A copy of what was counted, the same however it was batched."""
-
-    @abstractmethod
-    def _restore(self, state: State) -> None:
-        """Fill an empty accumulator from a state that is not trusted: `require` its invariants."""
-
-    @abstractmethod
-    def _nbytes(self) -> int: ...
-
-    @abstractmethod
-    def _read(self, y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, **keys: Any) -> Batch:
-        """Line up the arguments of `update`. It may depend on the settings only."""
-
-    def _as_batch(self, y_true: Any, y_pred: Any, keys: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-        """One event as the arguments of a batch of one."""
-        truth = as_row(y_true, "y_true")
-        if max(truth.shape) != 1:
-            raise InputError(
-                f"y_true has shape {truth.shape[1:]}, but update_one takes one label. Use update"
-            )
-        return truth, as_row(y_pred, "y_pred"), keys
-
-    def _add_quickly(self, y_true: Array, y_pred: Array, /) -> bool:
-        """A short cut like `_add_one` for a small batch. Unlike the rest, it takes the lock itself."""
-        return False
-
-    def _add_one(self, y_true: Any, y_pred: Any, weight: Any, keys: dict[str, Any], traits: Traits) -> bool:
-        """A short cut: count one event if it is plainly valid and settles no trait. Say if it was."""
-        return False
-
-    def _prepare_groups(self, parts: Sequence[Self], batch: Batch, groups: Any, traits: Traits) -> Commit:
-        """On a template: prepare each row of a batch for `parts[groups[row]]`. Every part gets a row."""
-        pieces = batch.split(groups, len(parts))
-        return together([part._prepare(piece, traits) for part, piece in zip(parts, pieces, strict=True)])
-
-    def _totals(self) -> tuple[int, int]:
-        """`count` and `skipped`."""
-        return self._count, self._skipped
-
-    def _leaf(self) -> "Leaf":
-        """The accumulator itself, or a wrapper's innermost template."""
-        return self._overall()
-
-    @abstractmethod
-    def _overall(self) -> "Leaf":
-        """The accumulator itself, or everything in a wrapper merged."""
+    def _overall(self, bases: Collection[str] | None = None) -> "Leaf":
+        """The accumulator itself, settled, or a wrapper's total, perhaps only for metrics of some bases."""
 
 
 class Leaf(Accumulator):
-    """An accumulator that holds counts itself and computes metrics from them."""
+    """An accumulator that says how rows are counted, and computes metrics from the counts.
+
+    Its underscore methods take no lock, and find the state settled.
+    """
 
     _rules: LabelRules
-    _ignore: Label | None
     _multilabel = False
+    _most_rows = 2**63 - 1
 
-    def _read(self, y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, **keys: Any) -> Batch:
-        for key in keys:
-            wrapper = {"by": ". Wrap it in Sliced", "time": ". Wrap it in Windowed"}.get(key, "")
-            raise TypeError(f"{type(self).__name__} takes no {key}={wrapper}")
-        self._rules.check_column_order(y_pred, "y_pred")
-        return read_batch(y_true, y_pred, weight, mask, class_axis)
-
-    def _overall(self) -> "Leaf":
+    @property
+    def _leaf(self) -> "Leaf":
         return self
+
+    def _overall(self, bases: Collection[str] | None = None) -> "Leaf":
+        self._settled()
+        return self
+
+    @abstractmethod
+    def _new_store(self, wrapped: bool) -> Store: ...
 
     @abstractmethod
     def _default_names(self) -> tuple[str, ...]: ...
 
     @abstractmethod
-    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]: ...
+    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
+        """`fill` stands for 0/0."""
 
     @abstractmethod
     def _interval(self, metric: Metric, level: float) -> tuple[float, float]: ...
 
+    # What a leaf may also answer. The defaults say that it cannot.
 
-def together(commits: Sequence[Commit]) -> Commit:
-    def commit() -> None:
-        for step in commits:
-            step()
+    def _score_form(self) -> ScoreForm | None:
+        """What the settings say of predictions, if that they are scores."""
+        return None
 
-    return commit
+    def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
+        """As the metric's method, but with no warning."""
+        return self._compute([metric], None)[0]
+
+    def _decisions(self) -> Any:
+        """A `Confusion` or `MultiLabel` that answers for the metrics of per-class counts."""
+        return None
+
+    def _values(
+        self, store: Any, parts: int, metric: Metric, fill: float | None, warn: bool
+    ) -> "Array | None":
+        """A metric of all the parts of a wrapper's store at once."""
+        return None
+
+    def _outcomes(self, store: Any, parts: int, positive: Label | None) -> tuple[Array, Array, Counts] | None:
+        """Likewise the amount of rows that are right, of all rows, and one class's counts."""
+        return None
 
 
-def _require_alike(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
+def _require_alike(ours: dict[str, Any], theirs: dict[str, Any], but: Collection[str] = ()) -> None:
     if ours["type"] != theirs["type"]:
         raise MergeError(
             f"cannot merge a {ours['type']} with a {theirs['type']}. Start both from one template"
@@ -337,7 +344,7 @@ def _require_alike(ours: dict[str, Any], theirs: dict[str, Any]) -> None:
         other = theirs["settings"][name]
         if name == "template":
             _require_alike(value, other)
-        elif value != other:
+        elif value != other and name not in but:
             if isinstance(value, list) and isinstance(other, list) and value[:6] == other[:6]:
                 at = next(
                     (i for i, pair in enumerate(zip(value, other, strict=False)) if pair[0] != pair[1]), None
@@ -377,13 +384,13 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     if not isinstance(data, bytes):
         data = memoryview(data).tobytes()
     try:
-        description, state = decode(data)
+        description, dump = decode(data)
         accumulator = _build(description)
         traits = description["traits"]
         require(all(type(value) in (int, str) for value in traits.values()), "its traits are malformed")
-        require(accumulator._traits.items() <= traits.items(), "its traits contradict its settings")
-        accumulator._traits = traits
-        accumulator._restore(state)
+        require(accumulator._state.traits.items() <= traits.items(), "its traits contradict its settings")
+        accumulator._state.traits = traits
+        accumulator._state.restore(format1.migrate(description, dump) if version_of(data) == 1 else dump)
     except StateError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -398,7 +405,7 @@ def _build(description: dict[str, Any]) -> Accumulator:
     kind: Any = Accumulator._types.get(description["type"])
     if kind is None:
         raise StateError(f"this release has no accumulator {show(description['type'])}. Upgrade fourfold")
-    settings = description["settings"]
+    settings = dict(description["settings"])
     if "template" in settings:
         settings["template"] = _build(settings["template"])
     return kind(**settings)  # type: ignore[no-any-return]

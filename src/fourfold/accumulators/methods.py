@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fourfold._errors import InputError
 from fourfold.metrics.formulas import fill_setting
 from fourfold.metrics.names import AVERAGES, Metric
+from fourfold.metrics.registry import REGISTRY
 
 
 class _Method(Protocol):
@@ -28,7 +29,7 @@ def average_setting(average: Any) -> str | None:
     return average  # type: ignore[no-any-return]
 
 
-def per_class(name: str, meaning: str, formula: str | None = None, option: Any = None) -> _Method:
+def per_class(name: str, metric: Metric, meaning: str) -> _Method:
     def method(
         self: "PerClassMethods",
         average: str | None = "binary",
@@ -36,11 +37,12 @@ def per_class(name: str, meaning: str, formula: str | None = None, option: Any =
         labels: Iterable[Any] | None = None,
         zero_division: float | None = None,
     ) -> Any:
-        metric = Metric(formula or name, average_setting(average), option)
-        return self._per_class(metric, labels, fill_setting(zero_division))
+        return self._per_class(
+            metric._replace(average=average_setting(average)), labels, fill_setting(zero_division)
+        )
 
     method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"""{meaning}
+    method.__doc__ = f"""{meaning}.
 
     `average` is "binary" (the positive class), "micro", "macro", "weighted", or None for an array in the
     order of the labels. `labels` picks the classes. 0/0 is NaN, or 0 inside a mean, unless `zero_division`
@@ -54,26 +56,12 @@ class PerClassMethods:
     def _per_class(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None) -> Any:
         """A float, or an array if the average is None. It takes the lock."""
 
-    precision = per_class("precision", "TP / (TP + FP): the share of positive predictions that are right.")
-    recall = per_class("recall", "TP / (TP + FN): the share of positives that are found.")
-    sensitivity = per_class("sensitivity", "Another name for recall.", "recall")
-    specificity = per_class("specificity", "TN / (TN + FP): the share of negatives that are left alone.")
-    npv = per_class("npv", "TN / (TN + FN): the share of negative predictions that are right.")
-    fpr = per_class("fpr", "FP / (FP + TN): the false positive rate, or type I error.")
-    fnr = per_class("fnr", "FN / (FN + TP): the false negative rate, or type II error.")
-    fdr = per_class("fdr", "FP / (FP + TP): the false discovery rate.")
-    false_omission_rate = per_class("false_omission_rate", "FN / (FN + TN): one minus the NPV.")
-    f1 = per_class("f1", "2 TP / (2 TP + FP + FN): the harmonic mean of precision and recall.", "fbeta", 1.0)
-    jaccard = per_class("jaccard", "TP / (TP + FP + FN): intersection over union.")
-    youden = per_class("youden", "Recall + specificity - 1: 0 for guessing, at any prevalence.")
-    markedness = per_class("markedness", "Precision + NPV - 1.")
-    gmean = per_class("gmean", "The geometric mean of recall and specificity.")
-    positive_likelihood_ratio = per_class("positive_likelihood_ratio", "Recall / FPR; NaN if that is x/0.")
-    negative_likelihood_ratio = per_class(
-        "negative_likelihood_ratio", "FNR / specificity; NaN if that is x/0."
-    )
-    diagnostic_odds_ratio = per_class("diagnostic_odds_ratio", "(TP TN) / (FP FN); NaN if that is x/0.")
-    prevalence = per_class("prevalence", "(TP + FN) / all: the share of rows that are truly positive.")
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> _Method:
+            """The registry's metrics, which are added below."""
+
+    f1 = per_class("f1", Metric("fbeta", option=1.0), "The harmonic mean of precision and recall")
 
     def fbeta(
         self,
@@ -88,3 +76,8 @@ class PerClassMethods:
             raise InputError(f"beta must be a number, 0 or more; got {beta!r}")
         metric = Metric("fbeta", average_setting(average), float(beta))
         return self._per_class(metric, labels, fill_setting(zero_division))
+
+
+for _name, _definition in REGISTRY.items():
+    if _definition.basis == "class" and not hasattr(PerClassMethods, _name):
+        setattr(PerClassMethods, _name, per_class(_name, Metric(_definition.name), _definition.meaning))

@@ -26,9 +26,10 @@ def outcomes(y_true: Any, y_pred: Any, positive: Any = 1) -> Array:
     if batch.columns:
         raise InputError("y_pred has per-class scores, but outcomes takes labels. Take the argmax first")
     cells = [np.empty(0, np.int64)]
-    for rows in batch.chunks(0, batch.size):
+    for rows in batch.blocks(0, batch.size, 1 << 16):
         rows.pred = rows.pred.map(to_numpy)
-        rows.sift(None, "raise")
+        rows.widen()
+        rows.sift("raise")
         true = matches(rows.labels("y_true", rows.truth, traits), positive)
         cells.append(2 * true + matches(rows.labels("y_pred", rows.pred, traits), positive))
     return np.array(["TN", "FP", "FN", "TP"]).take(np.concatenate(cells)).reshape(y_true.shape)

@@ -8,15 +8,10 @@ from typing import Any
 import numpy as np
 
 from fourfold._errors import InputError
-from fourfold._types import Array, Label
 from fourfold.inputs.containers.adapters import as_column
 from fourfold.inputs.containers.column import Column
 from fourfold.inputs.containers.tensors import move_last, to_numpy
 from fourfold.inputs.rows import Rows
-from fourfold.kernels.counting import order_by_group
-
-CHUNK_ROWS = 1 << 16
-CHUNK_VALUES = 1 << 21
 
 
 @dataclass(slots=True)
@@ -28,14 +23,12 @@ class Batch:
     pred: Column
     weight: Column | None = None
     mask: Column | None = None
-    keys: dict[str, Any] = field(default_factory=dict)
-    """What the wrappers read from `by=` and `time=`."""
-    index: "Array | None" = None
-    """The flat positions of the rows that belong to this batch; None for all."""
+    keys: dict[str, Column] = field(default_factory=dict)
+    """What the wrappers take, by the argument's name."""
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape) if self.index is None else len(self.index)
+        return math.prod(self.shape)
 
     @property
     def columns(self) -> int:
@@ -61,79 +54,26 @@ class Batch:
             )
         )
 
-    def chunks(
-        self, start: int, stop: int, limit: int = CHUNK_ROWS, values: int = CHUNK_VALUES
-    ) -> Iterator[Rows]:
-        """Rows `start` to `stop`, a bounded number at a time, so that conversions stay in the cache."""
-        limit = max(1, min(limit, values // max(self.columns, 1)))
-        first = start
-        while start < stop:
-            # Labels are discovered on a slow path, so the first chunk is never a long one.
-            size = min(stop - start, limit if start > first else min(limit, CHUNK_ROWS))
-            rows = self._rows(start, size)
-            start += rows.size
-            yield rows
-
-    def flat(self, column: Column) -> Rows:
-        """A whole aligned column as the `truth` of flat rows, to be checked like one."""
-        return Batch(self.shape, column, column, index=self.index)._rows(0, self.size)
-
-    def live(self, ignore: Label | None) -> "Batch":
-        """The batch without the rows that are masked out or ignored."""
-        if (self.mask is None and ignore is None) or not self.size:
-            return self
-        kept = []
-        for rows in Batch(self.shape, self.truth, self.truth, None, self.mask, index=self.index).chunks(
-            0, self.size
-        ):
-            if (keep := rows.live(ignore)) is None:
-                return self
-            kept.append(keep if keep.ndim == 1 else keep.any(-1))
-        positions = np.flatnonzero(np.concatenate(kept))
-        return self if len(positions) == self.size else self.take(positions)
-
-    def take(self, positions: Array) -> "Batch":
-        """Some of the rows. Nothing is gathered until it is read."""
-        index = positions if self.index is None else self.index[positions]
-        return Batch(self.shape, self.truth, self.pred, self.weight, self.mask, self.keys, index)
-
-    def split(self, groups: Array, n: int) -> list["Batch"]:
-        """One batch for each of `n` groups, given the group of every row as an int64 from 0 to n - 1."""
-        if n == 1:
-            return [self]
-        sizes = np.bincount(groups, minlength=n)
-        ends, order = np.cumsum(sizes) - sizes, np.empty(len(groups), np.int64)
-        order_by_group(groups, ends, order)
-        return [
-            self.take(order[end - size : end])
-            for end, size in zip(ends.tolist(), sizes.tolist(), strict=True)
-        ]
-
-    def _rows(self, start: int, size: int) -> Rows:
-        """Up to `size` rows from `start`: fewer where that makes them one block of the arrays."""
+    def blocks(self, start: int, stop: int, limit: int) -> Iterator[Rows]:
+        """Rows `start` to `stop`, up to `limit` at a time: fewer where that makes them a view."""
         axes = len(self.shape)
-        origin: Any = start
-        if self.index is not None:
-            origin = self.index[start : start + size]
-            where: Any = origin if axes == 1 else np.unravel_index(origin, self.shape)
-        else:
-            where = slice(start, start + size) if axes == 1 else _block(self.shape, start, size)
 
         def cut(values: Any) -> Any:
             part = values[where]
             return part if axes == 1 else part.reshape(-1, *values.shape[axes:])
 
-        def fetch(values: Any) -> Array:
-            return to_numpy(cut(values))
+        def fetch(values: Any) -> Any:
+            part = cut(values)
+            return part if type(part) is np.ndarray else to_numpy(part)
 
-        return Rows(
-            self.truth.map(fetch),
-            self.pred.map(fetch if type(self.pred.values) is np.ndarray or self.pred is self.truth else cut),
-            self.weight and self.weight.map(fetch),
-            self.mask and self.mask.map(fetch),
-            self.shape,
-            origin,
-        )
+        while start < stop:
+            size = min(stop - start, limit)
+            where = slice(start, start + size) if axes == 1 else _block(self.shape, start, size)
+            weight, mask = (None if c is None else c.map(fetch) for c in (self.weight, self.mask))
+            keys = {name: column.map(fetch) for name, column in self.keys.items()}
+            rows = Rows(self.truth.map(fetch), self.pred.map(cut), weight, mask, self.shape, start, keys)
+            start += rows.size
+            yield rows
 
 
 def _block(shape: tuple[int, ...], start: int, limit: int) -> tuple[Any, ...]:
@@ -152,7 +92,9 @@ def read_batch(y_true: Any, y_pred: Any, sample_weight: Any, mask: Any, class_ax
     """Line up one label a row with its prediction. Shapes alone decide how; values are checked later."""
     truth, pred = as_column(y_true, "y_true"), as_column(y_pred, "y_pred")
     if not truth.shape:
-        truth, pred = truth.map(lambda values: values[None]), pred.map(lambda values: values[None])
+        truth, pred = truth[None], pred[None]
+    elif truth.shape == (1,) and not pred.shape and class_axis is None:
+        pred = pred[None]
     if truth.shape != pred.shape or class_axis is not None:
         truth, pred = _line_up(truth, pred, class_axis)
     elif truth.shape[1:] == (1,):

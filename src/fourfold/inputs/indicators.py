@@ -1,18 +1,19 @@
 """Multilabel batches. Truth and prediction both end in an axis of labels, which `Batch.shape` leaves out."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.inputs.batch import Batch
-from fourfold.inputs.containers.adapters import as_column, as_row
+from fourfold.inputs.containers.adapters import OPENERS, as_column, as_row
 from fourfold.inputs.containers.column import Column, is_null
 from fourfold.inputs.containers.tensors import move_last, to_numpy
 from fourfold.inputs.labels.rules import LabelRules, column_names, require_order
 from fourfold.inputs.labels.sets import find_sets, from_sets, from_sparse
 from fourfold.inputs.rows import Rows
+from fourfold.kernels.checking import LEFT_OUT
 
 _OR_SETS = "To name each row's labels instead, make the row a set"
 
@@ -29,13 +30,22 @@ def as_event(data: Any, argument: str) -> Any:
     return [data] if isinstance(data, set | frozenset | dict) or is_null(data) else as_row(data, argument)
 
 
-def read_indicators(
-    y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, rules: LabelRules, *, scores: bool
-) -> Batch:
-    """Line up label sets or indicators with their predictions, which are `scores` or are like the truth."""
-    mask = None if mask is None else as_column(mask, "mask")
+def open_indicators(
+    y_true: Any, y_pred: Any, mask: Any, rules: LabelRules, *, scores: bool
+) -> tuple[Any, Any]:
+    """Read label sets or indicators, and predictions that are `scores` or are like the truth."""
     truth, pred = _matrix(y_true, "y_true", rules, mask), _matrix(y_pred, "y_pred", rules, mask, scores)
     require_order(column_names(y_pred), column_names(y_true), "y_pred", "those of y_true")
+    return truth, pred
+
+
+def read_indicators(
+    y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, rules: LabelRules
+) -> Batch:
+    """Line up what `open_indicators` gave."""
+    truth, pred = as_column(y_true, "y_true"), as_column(y_pred, "y_pred")
+    if rules.declared is not None and rules.declared.size == 1:
+        truth, pred = (column[:, None] if column.ndim == 1 else column for column in (truth, pred))
     given = truth.shape
     if given[:1] == pred.shape[:1] == (0,):
         return Batch((0,), truth, pred)
@@ -58,28 +68,28 @@ def read_indicators(
             raise InputError(f"sample_weight has shape {given}. Give one weight a row: shape {batch.shape}")
         batch.weight = batch.align(weight, "sample_weight")
     if mask is not None:
+        mask = as_column(mask, "mask")
         batch.mask = labels_last(mask) if mask.shape == given else batch.align(mask, "mask")
     return batch
 
 
-def _matrix(data: Any, argument: str, rules: LabelRules, mask: Column | None, scores: bool = False) -> Column:
+def _matrix(data: Any, argument: str, rules: LabelRules, mask: Any, scores: bool = False) -> Any:
+    if hasattr(data, "detach"):  # A tensor, which is none of the forms below.
+        return OPENERS[type(data)](data, argument)
     if (sets := find_sets(data)) is not None and len(sets):
         if scores and not all(map(is_null, sets)):
             raise InputError("y_pred holds label sets, but the settings call for a score for each label")
         live: Any = None
-        if mask is not None and mask.shape[:1] == (len(sets),):
+        if mask is not None and (mask := as_column(mask, "mask")).shape[:1] == (len(sets),):
             live = to_numpy(mask.values).reshape(len(sets), -1).any(-1)
         return from_sets(sets, argument, rules, live)
     if hasattr(data, "tocsr") and data.ndim == 2:
         return from_sparse(data)
     rules.check_column_order(data, argument)
     try:
-        column = as_column(data, argument)
+        return OPENERS[type(data)](data, argument)
     except InputError as error:
         raise InputError(f"{error}. {_OR_SETS}" if "ragged" in str(error) else str(error)) from None
-    if len(column.shape) == 1 and rules.declared is not None and rules.declared.size == 1:
-        return column.map(lambda values: values[:, None])
-    return column
 
 
 def _label_axis(shape: tuple[int, ...], class_axis: Any) -> int:
@@ -97,31 +107,21 @@ def _label_axis(shape: tuple[int, ...], class_axis: Any) -> int:
     return int(class_axis) % axes
 
 
-class Cells(NamedTuple):
-    """The truth of a sifted chunk, as C-contiguous booleans of shape (rows, labels)."""
-
-    truth: Array
-    live: "Array | None"
-    """False where a cell is masked out or ignored; None if none is. Such cells hold 0 on both sides."""
-    skipped: int
-
-
-def sift_cells(rows: Rows, rules: LabelRules) -> Cells:
-    """Drop the rows that have no live cell, or a missing value in a live one, and check the truth."""
+def sift_cells(rows: Rows, missing: str) -> None:
+    """`Rows.sift`, where a missing value matters only in a cell that is not dropped. Those are left at 0."""
     rows.pred = rows.pred.map(to_numpy)
-    live = rows.live(rules.ignore)
-    rows.mask = None
-    if live is not None and not live.all():
-        rows.mask = Column(live if live.ndim == 1 else live.any(-1))
-    if live is None or live.ndim == 1 or rows.mask is None:
-        live = None
-    else:
-        rows.truth, rows.pred = _blank(rows.truth, live), _blank(rows.pred, live)
-    skipped = rows.sift(None, rules.missing)
-    if live is not None:
-        live = np.ascontiguousarray(live if rows.kept is None else live[rows.kept])
-    return Cells(
-        flags(rows, "y_true", rows.truth, f"{_OR_SETS}; to leave cells out, set ignore="), live, skipped
+    if rows.mask is not None:
+        rows.truth, rows.pred = _blank(rows.truth, rows.mask.values), _blank(rows.pred, rows.mask.values)
+    rows.sift(missing)
+
+
+def true_flags(rows: Rows) -> Array:
+    """The checked truth of sifted rows, with LEFT_OUT in dropped cells."""
+    truth = flags(rows, "y_true", rows.truth, f"{_OR_SETS}; to leave cells out, set ignore=")
+    return (
+        truth
+        if rows.mask is None
+        else np.ascontiguousarray(np.where(rows.mask.values, truth, np.uint8(LEFT_OUT)))
     )
 
 
@@ -133,7 +133,7 @@ def _blank(column: Column, live: Array) -> Column:
 
 
 def flags(rows: Rows, argument: str, column: Column, remedy: str) -> Array:
-    """A sifted column of zeros and ones, as C-contiguous booleans."""
+    """A sifted column of zeros and ones, as C-contiguous uint8."""
     values = column.values
     if column.names is not None:
         values = np.array([{0: 0, 1: 1}.get(name, 2) for name in column.names], np.int8)[values]
@@ -142,4 +142,4 @@ def flags(rows: Rows, argument: str, column: Column, remedy: str) -> Array:
     ones = values.view(np.uint8) != 0 if values.dtype == bool else values == 1
     if values.dtype != bool and np.count_nonzero(values != 0) != np.count_nonzero(ones):
         raise rows.refuse(argument, column, (values != 0) & ~ones, f", but an indicator is 0 or 1. {remedy}")
-    return np.ascontiguousarray(ones)
+    return np.ascontiguousarray(ones).view(np.uint8)

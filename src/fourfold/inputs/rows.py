@@ -1,19 +1,20 @@
-"""A flat chunk of a batch, and the checks on its values. Errors name the row as the caller numbers it."""
+"""A flat block of a batch, and the slow checks that say why a plan would not count it.
 
-import re
-from dataclasses import dataclass
+Errors name the row as the caller numbers it.
+"""
+
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fourfold._errors import InputError, bad_entry, show
 from fourfold._types import Array, Label, Traits
+from fourfold.inputs import devices
 from fourfold.inputs.containers.column import Column
-from fourfold.inputs.labels.vocabulary import as_label, as_number, distinct, kind_of
-
-MAX_WEIGHT = 1e100  # Sums of weights, and products of two sums, stay finite.
-
-_INTEGER = re.compile(r"-?[0-9]{1,18}")
+from fourfold.inputs.containers.tensors import to_numpy
+from fourfold.inputs.labels.vocabulary import as_label, as_number, distinct, kind_of, twin_of
+from fourfold.kernels.counting import MAX_WEIGHT
 
 
 class Labels(NamedTuple):
@@ -32,24 +33,52 @@ class Rows:
     mask: Column | None
     shape: tuple[int, ...]
     """The shape of the whole batch."""
-    origin: "int | Array"
-    """Where the chunk lay in the batch: its first flat position, or every one."""
+    origin: int
+    """The flat position in the batch at which the block begins."""
+    keys: dict[str, Column] = field(default_factory=dict)
+    """What the wrappers take, by the argument's name."""
+    parts: "Array | None" = None
+    """Once the keys are read, the number of each row's part."""
     kept: "Array | None" = None
-    """The positions in the chunk of the rows that are left; None for all."""
+    """The positions in the block of the rows that are left; None for all."""
 
     @property
     def size(self) -> int:
-        return len(self.truth.values)
+        return len(self.truth)
+
+    @property
+    def columns(self) -> int:
+        """The number of per-class scores in a row, or 0."""
+        return self.pred.shape[1] if self.pred.ndim > 1 else 0
+
+    def piece(self, start: int, stop: int) -> "Rows":
+        """Some rows of a block that is as it came."""
+        piece = Rows(
+            self.truth, self.pred, self.weight, self.mask, self.shape, self.origin + start, self.keys
+        )
+        piece._apply(lambda values: values[start:stop])
+        return piece
+
+    def widen(self) -> None:
+        """Give what is on the host a type that NumPy computes with."""
+        on_device = self.pred if devices.holds(self.pred) else None
+        self.pred = self.truth if on_device is not None else self.pred
+        self._apply(to_numpy)
+        self.pred = self.pred if on_device is None else on_device
+
+    def _apply(self, change: Any) -> None:
+        self.truth, self.pred = self.truth.map(change), self.pred.map(change)
+        self.weight, self.mask = (None if c is None else c.map(change) for c in (self.weight, self.mask))
+        self.keys = {name: column.map(change) for name, column in self.keys.items()}
+        self.parts = None if self.parts is None else change(self.parts)
 
     def refuse(self, argument: str, column: Column, bad: Array, remedy: str) -> InputError:
         """The error for the first true entry of `bad`. `remedy` follows the row's number directly."""
-        entry = np.unravel_index(int(bad.argmax()), bad.shape)
-        row = int(entry[0] if self.kept is None else self.kept[entry[0]])
-        row = self.origin + row if isinstance(self.origin, int) else int(self.origin[row])
+        entry = tuple(map(int, np.unravel_index(int(bad.argmax()), bad.shape)))
+        row = self.origin + int(entry[0] if self.kept is None else self.kept[entry[0]])
         place = row if len(self.shape) == 1 else tuple(map(int, np.unravel_index(row, self.shape)))
-        return bad_entry(
-            argument, place, int(entry[1]) if len(entry) > 1 else None, column.item(entry), remedy
-        )
+        value = column.item(entry) if len(entry) == column.ndim else np.nan  # Some score on a device is NaN.
+        return bad_entry(argument, place, entry[1] if len(entry) > 1 else None, value, remedy)
 
     def live(self, ignore: Label | None) -> "Array | None":
         """True where the mask keeps an entry and its truth is not `ignore`; None if nothing can drop one."""
@@ -58,8 +87,7 @@ class Rows:
             keep = self._booleans(self.mask)
         if ignore is None:
             return keep
-        # Against labels of the other kind, ignore=255 would let "255" be counted without a word.
-        twin = str(ignore) if isinstance(ignore, int) else int(ignore) if _INTEGER.fullmatch(ignore) else None
+        twin = twin_of(ignore)
         if twin is not None and (found := self._truth_is(twin)) is not None:
             found = found if keep is None else (found.T & keep.T).T
             if found.any():
@@ -93,45 +121,43 @@ class Rows:
             )
         return np.asarray(values, bool)
 
-    def sift(self, ignore: Label | None, missing: str) -> int:
-        """Drop the rows that are masked out, ignored or missing, and return how many were missing."""
-        keep = self.live(ignore)
-        skipped = 0
+    def drop(self, ignore: Label | None) -> None:
+        """Drop the rows that are masked out or ignored. Where rows have cells, a mask of those is left."""
+        live, self.mask = self.live(ignore), None
+        if live is not None:
+            self.mask = Column(live) if live.ndim > 1 and not live.all() else None
+            self.keep(live if live.ndim == 1 else np.asarray(live.any(-1)))
+
+    def sift(self, missing: str) -> None:
+        """Refuse or drop the rows that have a missing value."""
+        absent = None
         for argument, column in (
             ("y_true", self.truth),
             ("y_pred", self.pred),
             ("sample_weight", self.weight),
         ):
-            if column is None or (gaps := column.missing()) is None:
+            if (
+                column is None
+                or (gaps := devices.gaps(column) if devices.holds(column) else column.missing()) is None
+            ):
                 continue
-            if keep is not None:
-                gaps = (gaps.T & keep).T
-            if missing == "raise" and gaps.any():
+            if missing == "raise":
                 remedy = ', a missing value (NaN, None or null). Fill it in, or set missing="skip"'
                 raise self.refuse(argument, column, gaps, remedy)
             gaps = np.asarray(gaps.reshape(self.size, -1).any(-1))
-            skipped += int(np.count_nonzero(gaps))
-            keep = ~gaps if keep is None else keep & ~gaps
-        self.mask = None
-        if keep is not None:
-            self.keep(keep)
-        return skipped
+            absent = gaps if absent is None else absent | gaps
+        if absent is not None:
+            self.keep(~absent)
 
     def keep(self, wanted: Array) -> None:
-        if wanted.all():
-            return
-        positions = np.flatnonzero(wanted)
-
-        def take(values: Any) -> Any:
-            return values[positions]
-
-        self.kept = positions if self.kept is None else self.kept[positions]
-        self.truth, self.pred = self.truth.map(take), self.pred.map(take)
-        self.weight, self.mask = self.weight and self.weight.map(take), self.mask and self.mask.map(take)
+        if not wanted.all():
+            positions = np.flatnonzero(wanted)
+            self.kept = positions if self.kept is None else self.kept[positions]
+            self._apply(lambda values: values[positions])
 
     def numbers(self, argument: str, column: Column) -> Array:
         """The column as float32 if it came so or narrower, else as float64."""
-        values = column.values
+        values = to_numpy(column.values)
         if column.names is None and values.dtype.kind in "biuf":
             return np.asarray(values if values.dtype.kind == "f" else values.astype(np.float64))
         numbers = np.full(values.shape, np.nan)

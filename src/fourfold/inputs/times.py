@@ -98,9 +98,6 @@ def _from_text(text: str) -> float | datetime | None:
 
 
 def time_column(data: Any) -> Column:
-    dtype: Any = getattr(data, "dtype", None)
-    if getattr(dtype, "tz", None) is not None:  # pandas would make an object of each row.
-        return Column(data.to_numpy(f"M8[{dtype.unit}]"))
     column = as_column(data, "time")
     if any(getattr(name, "tzinfo", None) for name in column.names or ()):
         # The two passes of the hour in which clocks go back compare equal, so they were given one name.
@@ -109,18 +106,16 @@ def time_column(data: Any) -> Column:
     return column
 
 
-def read_times(rows: Rows, steps: bool, missing: str) -> Array:
-    """The ticks of `rows.truth`. Rows without a time are refused, or with "skip" dropped from `rows`."""
-    gaps = rows.truth.missing()
-    if rows.truth.values.dtype.kind == "M" and (blank := np.isnat(rows.truth.values)).any():
+def missing_times(column: Column) -> "Array | None":
+    gaps = column.missing()
+    if column.values.dtype.kind == "M" and (blank := np.isnat(column.values)).any():
         gaps = blank if gaps is None else gaps | blank
-    if gaps is not None:
-        if missing == "raise":
-            raise rows.refuse(
-                "time", rows.truth, gaps, ', a missing value. Fill it in, or set missing="skip"'
-            )
-        rows.keep(~gaps)
-    values, names = rows.truth.values, rows.truth.names
+    return gaps
+
+
+def read_times(rows: Rows, column: Column, steps: bool) -> Array:
+    """The ticks of a column with no gaps."""
+    values, names = column.values, column.names
     if names is None and len(values) and (ticks := all_at_once(values, steps)) is not None:
         return ticks
     distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
@@ -130,7 +125,7 @@ def read_times(rows: Rows, steps: bool, missing: str) -> Array:
             value = distinct[code] if names is None else names[distinct[code]]
             ticks[code] = read_time(value, steps)
         except ValueError as error:
-            raise rows.refuse("time", rows.truth, codes == code, str(error)) from None
+            raise rows.refuse("time", column, codes == code, str(error)) from None
     return np.asarray(ticks[codes])
 
 

@@ -169,22 +169,3 @@ def _ranks_down(plane_rows: int | None, scores: Array, magnitude: Any, columns: 
                 ahead[i] += _key(column[i], magnitude, narrow) > narrow(own[i] - (np.int32(j) < place[i]))
         for i in range(rows):
             out[np.uint64(start + i)] = ahead[i]
-
-
-def argmax(scores: Array) -> Array:
-    """The best column of each row of a matrix of floats, in any memory order."""
-    best = np.empty(len(scores), np.int64)
-    plan_argmax(scores)(scores, best)
-    return best
-
-
-@kernel("const T[:,:], const int64[:], const int64[:], int64[:]")
-def rank_of(scores: Array, rows: Array, columns: Array, out: Array) -> None:
-    """How many columns of row `rows[i]` come before `columns[i]`."""
-    for i in range(len(rows)):
-        row, column = rows[i], columns[i]
-        own = scores[row, column]
-        ahead = 0
-        for j in range(scores.shape[1]):
-            ahead += (scores[row, j] > own) | ((scores[row, j] == own) & (j < column))
-        out[i] = ahead

@@ -15,7 +15,7 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ARGUMENT = re.compile(r"(const )?(strided )?(\w+)(\[[:,]+\])?")
-_unregistered: list[Callable[..., Any]] = []
+_unregistered: list[tuple[Callable[..., Any], str]] = []
 _compiling = threading.RLock()
 
 if hasattr(os, "register_at_fork"):
@@ -28,22 +28,22 @@ if hasattr(os, "register_at_fork"):
 class Kernel(dict[Any, Callable[..., Any]]):
     """A serial loop that releases the GIL. Call it, or `kernel[dtypes]` if its signature has capitals.
 
-    There is one dtype for each distinct capital, in the order of the alphabet. None for one makes its
+    There is one dtype for each distinct capital, in the order of their first use. None for one makes its
     arguments None, and numba then drops the branches that test for that.
     """
 
     def __init__(self, function: Callable[..., Any], signature: str) -> None:
         self.function = function
         self.signature = signature
-        self.stand_in: Callable[..., Any] | None = None
-        """While set, it is used where there would otherwise be something to compile."""
+        self.stand_ins: dict[Any, Callable[..., Any]] = {}
+        """By dtypes, what is used where there would otherwise be something to compile."""
 
     def __call__(self, *arguments: Any) -> Any:
         return self[()](*arguments)
 
     def __missing__(self, dtypes: Any) -> Callable[..., Any]:
-        if self.stand_in is not None:
-            return self.stand_in
+        if stand_in := self.stand_ins.get(dtypes):
+            return stand_in
         with _compiling:
             if dtypes not in self:
                 each = dtypes if isinstance(dtypes, tuple) else (dtypes,)
@@ -56,10 +56,22 @@ class Kernel(dict[Any, Callable[..., Any]]):
 
         The caller vouches for each array's dtype, axes and contiguity. It never calls back into Python.
         """
-        compiled: Any = self[dtypes]
-        for overload in getattr(compiled, "overloads", {}).values():
-            return overload.entry_point  # type: ignore[no-any-return]
-        return compiled  # type: ignore[no-any-return]
+        compiled = self[dtypes]
+        return getattr(compiled, "entry_point", compiled)
+
+    def family(self, before: tuple[Any, ...] = (), after: tuple[Any, ...] = ()) -> "Family":
+        return Family(self, before, after)
+
+
+class Family(dict[Any, Callable[..., Any]]):
+    """Unchecked kernels by the one dtype that is not known until a batch is half read."""
+
+    def __init__(self, kernel: Kernel, before: tuple[Any, ...], after: tuple[Any, ...]) -> None:
+        self.kernel, self.before, self.after = kernel, before, after
+
+    def __missing__(self, dtype: Any) -> Callable[..., Any]:
+        self[dtype] = compiled = self.kernel.unchecked(*self.before, dtype, *self.after)
+        return compiled
 
 
 def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
@@ -72,7 +84,13 @@ def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
 
 def helper(function: Function) -> Function:
     """Let kernels call a function. Keep it in their file: numba's cache notices edits to no other."""
-    _unregistered.append(function)
+    _unregistered.append((function, "always"))
+    return function
+
+
+def generic_helper(function: Function) -> Function:
+    """A `helper` that is compiled apart, so that it may have loops, and arguments that are None."""
+    _unregistered.append((function, "never"))
     return function
 
 
@@ -82,9 +100,12 @@ def _compile(function: Any, signature: str, generics: list[str]) -> Callable[...
     if numba.config.DISABLE_JIT:
         return np.errstate(all="ignore")(function)  # type: ignore[no-any-return]
     while _unregistered:
-        numba.extending.register_jitable(inline="always")(_unregistered.pop())
+        called, inline = _unregistered.pop()
+        numba.extending.register_jitable(inline=inline, error_model="numpy")(called)
     parsed = _ARGUMENT.findall(signature)
-    capitals = dict(zip(sorted({name for *_, name, _ in parsed if name.isupper()}), generics, strict=False))
+    capitals = dict(
+        zip(dict.fromkeys(name for *_, name, _ in parsed if name.isupper()), generics, strict=False)
+    )
     arguments = []
     for const, strided, name, axes in parsed:
         element = getattr(numba.types, capitals.get(name, name))
@@ -105,6 +126,7 @@ def _compile(function: Any, signature: str, generics: list[str]) -> Callable[...
         compiled = numba.njit(**options)(named)
         compiled.compile(tuple(arguments))
     compiled.disable_compile()
+    compiled.entry_point = compiled.overloads[tuple(arguments)].entry_point
     return compiled  # type: ignore[no-any-return]
 
 

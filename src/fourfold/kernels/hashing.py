@@ -1,4 +1,4 @@
-"""An open-addressing index over an array of distinct integers. A slot holds a position in it, or -1."""
+"""Numbers distinct rows of integers, through an open-addressing table."""
 
 import numpy as np
 
@@ -7,23 +7,139 @@ from fourfold.kernels.compiler import helper, kernel
 
 
 @helper
-def _slot(key: int, keys: Array, slots: Array) -> np.uint64:
-    """The slot that holds `key`, or the empty one where it belongs. `slots` has a power-of-two length."""
+def _slot(keys: Array, i: np.uint64, known: Array, slots: Array) -> np.uint64:
+    """The slot that holds the number of key `i`, or the free one, -1, where it belongs."""
+    mixed = np.uint64(0)
+    for j in range(len(keys)):
+        mixed = (mixed + np.uint64(keys[j, i])) * np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(29)
     mask = np.uint64(len(slots) - 1)
-    mixed = (np.uint64(key) ^ (np.uint64(key) >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    slot = (mixed >> np.uint64(32)) & mask
-    while slots[slot] >= 0 and keys[np.uint64(slots[slot])] != key:
+    slot = (mixed * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
+    while slots[slot] >= 0:
+        unlike = 0
+        for j in range(len(keys)):
+            unlike |= known[j, np.uint64(slots[slot])] ^ keys[j, i]
+        if not unlike:
+            break
         slot = (slot + np.uint64(1)) & mask
     return slot
 
 
-@kernel("const int64[:], int64, int64, int32[:]")
-def index_keys(keys: Array, start: int, stop: int, slots: Array) -> None:
-    for position in range(start, stop):
-        slots[_slot(keys[position], keys, slots)] = position
+@kernel("const int64[:,:], const F[:], boolean, int64[:,:], int32[:], int64[:], int64[:]")
+def _number(
+    keys: Array, fate: Array, add: bool, known: Array, slots: Array, sizes: Array, out: Array
+) -> bool:
+    """False if it stopped for want of room, or because some known keys are not yet in their slots."""
+    if sizes[1] < sizes[0] or (add and len(slots) == 1):
+        return False
+    for i in range(np.uint64(keys.shape[1])):
+        if fate is not None and np.uint8(fate[i]) != 1:
+            out[i] = -1
+            continue
+        slot = _slot(keys, np.uint64(i), known, slots)
+        if add and slots[slot] < 0:
+            if sizes[0] == known.shape[1]:
+                return False
+            for j in range(len(keys)):
+                known[j, sizes[0]] = keys[j, i]
+            slots[slot] = sizes[0]
+            sizes[0] = sizes[1] = sizes[0] + 1
+        out[i] = slots[slot]
+    return True
 
 
-@kernel("const int64[:], const int64[:], const int32[:], int64[:]")
-def find_keys(values: Array, keys: Array, slots: Array, out: Array) -> None:
-    for i in range(len(values)):
-        out[i] = slots[_slot(values[i], keys, slots)]
+@kernel("const int64[:,:], int32[:], int64[:]")
+def _catch_up(known: Array, slots: Array, sizes: Array) -> None:
+    for i in range(sizes[1], sizes[0]):
+        slots[_slot(known, np.uint64(i), known, slots)] = i
+    sizes[1] = sizes[0]
+
+
+_NO_SLOTS: Array = np.full(1, -1, np.int32)
+_NUMBER = _number.family()
+
+
+class Index:
+    """Keys of `width` integers, numbered in the order of arrival. Arrays of keys are (width, keys).
+
+    Keys may also be written straight into `room`, and `sizes[0]` raised. They are hashed when next needed.
+    """
+
+    def __init__(self, width: int) -> None:
+        # One attribute, so that an interrupted growth cannot leave the three at odds.
+        self._arrays = np.empty((width, 0), np.int64), _NO_SLOTS, np.zeros(2, np.int64)
+
+    @classmethod
+    def of(cls, keys: Array) -> "Index":
+        index = cls(len(keys))
+        index.room(keys.shape[1])[:] = keys
+        index.sizes[0] = keys.shape[1]
+        return index
+
+    @property
+    def sizes(self) -> Array:
+        """The number of keys, and of those that are in their slots."""
+        return self._arrays[2]
+
+    @property
+    def size(self) -> int:
+        return self._arrays[2].item(0)
+
+    @property
+    def capacity(self) -> int:
+        return int(self._arrays[0].shape[1])
+
+    @property
+    def keys(self) -> Array:
+        return self._arrays[0][:, : self.size]
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._arrays[0].nbytes + self._arrays[1].nbytes)
+
+    def room(self, more: int) -> Array:
+        """Where the next keys go."""
+        size = self.size
+        if size + more > self.capacity:
+            known = np.empty((len(self._arrays[0]), max(size + more, size * 3 // 2)), np.int64)
+            known[:, :size] = self.keys
+            self._arrays = known, _NO_SLOTS, np.array([size, 0])
+        return self._arrays[0][:, size : size + more]
+
+    def number(self, keys: Array, fate: "Array | None" = None, add: bool = False) -> Array:
+        """The number of each C-contiguous key; -1 where it is unknown, or where `fate` is not 1."""
+        out = np.empty(keys.shape[1], np.int64)
+        number = _NUMBER[None if fate is None else fate.dtype]
+        while not number(keys, fate, add, *self._arrays, out):
+            if add and self.size == self.capacity:
+                self.room(max(min(3 * self.size, len(out)), 16))
+            known, slots, sizes = self._arrays
+            if slots is _NO_SLOTS:
+                slots = np.full(2 << max(self.capacity, 64).bit_length(), -1, np.int32)
+                self._arrays = known, slots, sizes
+            _catch_up(known, slots, sizes)
+        return out
+
+
+def ranks(columns: "Array | list[Array]") -> tuple[Array, Array]:
+    """Number keys in ascending order, with no kernel. Return each key's number, and a key for each number."""
+    numbers, size = _ranks(columns[0])
+    for column in columns[1:]:
+        codes, distinct = _ranks(column)
+        numbers, size = _ranks(numbers * distinct + codes)
+    examples = np.empty(size, np.int64)
+    examples[numbers] = np.arange(len(numbers))
+    return numbers, examples
+
+
+def _ranks(values: Array) -> tuple[Array, int]:
+    if len(values) < 2:
+        return np.zeros(len(values), np.int64), len(values)
+    low, high = int(values.min()), int(values.max())
+    if high - low > 4 * len(values) + 1024:
+        distinct, numbers = np.unique(values, return_inverse=True)
+        return numbers, len(distinct)
+    present, values = np.zeros(high - low + 1, np.int64), values - low
+    present[values] = 1
+    below = present.cumsum()
+    return (below - 1)[values], int(below[-1])

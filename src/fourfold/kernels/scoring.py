@@ -1,8 +1,7 @@
 """Sums over checked scores: counts between thresholds, losses and calibration.
 
-A truth is 0, 1, or 2 for a cell to leave out. Empty `weights` are all 1. `losses` receives the sums of log
-loss, its square, Brier's score and its square, and a bin of `calibration` its negatives, its positives and
-the sum of its probabilities. Loops that compute are apart from those that scatter, so they vectorise.
+A truth is 0, 1, or 2 for a cell to leave out. `weight` and `groups` have an entry for each row, or are None.
+Loops that compute are apart from those that scatter, so they vectorise.
 """
 
 import math
@@ -20,47 +19,42 @@ _ROOT_HALF = 0x3FE6A09E667F3BCD  # The bits of the square root of 0.5.
 _MAX_LOSS = 1e50  # Weighted sums of its square stay finite.
 
 
-@kernel("const float64[:,:], float64, float64")
-def are_plain(events: Array, low: float, high: float) -> bool:
-    """Whether every row has a score from `low` to `high`, and then a truth of 0 or 1."""
-    plain = True
-    for i in range(len(events)):
-        plain &= (low <= events[i, 0]) & (events[i, 0] <= high) & ((events[i, 1] == 0) | (events[i, 1] == 1))
-    return plain
-
-
-@helper
-def _count_at(scores: Array, truth: Array, threshold: float, cells: Array) -> None:
-    """The usual case needs no scattering. A chunk has fewer than 2**31 rows."""
-    rows = positives = passed = both = np.int32(0)
+@kernel("const T[:,:], const uint8[:,:], const W[:], const P[:], const float64[:], float64[:,:,:,:]")
+def count_between(
+    scores: Array, truth: Array, weight: Array, groups: Array, thresholds: Array, cells: Array
+) -> None:
+    """Count (row, column) scores in `cells[group, column, sorted thresholds passed, truth]`."""
+    u, flat, true = np.uint64, scores.reshape(-1), truth.reshape(-1)
+    # A binary search, a step at a time for all the scores. Every score's first step is the same.
+    passed, span = np.empty(len(flat), np.uint16), len(thresholds) // 2
+    step, middle = len(thresholds) - span, thresholds[span]
+    for i in range(len(flat)):
+        passed[i] = step * (flat[i] >= middle)
+    while span:
+        step, span = span - span // 2, span // 2
+        for i in range(len(flat)):
+            passed[i] += step * (flat[i] >= thresholds[u(passed[i] + span)])
+    columns, places, sums = scores.shape[1], cells.shape[2], cells.reshape(-1)
+    if weight is None and groups is None and columns == 1 and places == 2:  # This needs no scattering.
+        rows = positives = called = both = np.int32(0)
+        for i in range(len(flat)):
+            live, positive, passes = true[i] < 2, true[i] == 1, passed[i] == 1
+            rows, positives = np.int32(rows + live), np.int32(positives + positive)
+            called, both = np.int32(called + (live & passes)), np.int32(both + (positive & passes))
+        sums[0], sums[1] = sums[0] + rows - called - positives + both, sums[1] + positives - both
+        sums[2], sums[3] = sums[2] + called - both, sums[3] + both
+        return
     for i in range(len(scores)):
-        live, positive, passes = truth[i] < 2, truth[i] == 1, scores[i] >= threshold
-        rows, positives = np.int32(rows + live), np.int32(positives + positive)
-        passed, both = np.int32(passed + (live & passes)), np.int32(both + (positive & passes))
-    cells[0, 0], cells[0, 1] = rows - passed - positives + both, positives - both
-    cells[1, 0], cells[1, 1] = passed - both, both
-
-
-@kernel("const T[:,:], const uint8[:,:], const float64[:], const float64[:], float64[:,:,:]")
-def count_between(scores: Array, truth: Array, weights: Array, thresholds: Array, cells: Array) -> None:
-    """Count (column, row) scores in zeroed `cells[column, sorted thresholds passed, truth]`."""
-    passed = np.empty(scores.shape[1], np.uint16)
-    for j in range(scores.shape[0]):
-        if len(thresholds) == 1 and not len(weights):
-            _count_at(scores[j], truth[j], thresholds[0], cells[j])
-            continue
-        # A binary search, a step at a time for all the rows. Every row's first step is the same.
-        span = len(thresholds) // 2
-        step, middle = len(thresholds) - span, thresholds[span]
-        for i in range(len(passed)):
-            passed[i] = step * (scores[j, i] >= middle)
-        while span:
-            step, span = span - span // 2, span // 2
-            for i in range(len(passed)):
-                passed[i] += step * (scores[j, i] >= thresholds[np.uint64(passed[i] + span)])
-        for i in range(len(passed)):
-            if truth[j, i] < 2:
-                cells[j, passed[i], truth[j, i]] += weights[i] if len(weights) else 1.0
+        first, amount = 0, 1.0
+        if groups is not None:
+            first = groups[i] * columns
+        if weight is not None:
+            amount = weight[i]
+        for j in range(columns):
+            at = u(i * columns + j)
+            sums[u(((first + j) * places + np.int64(passed[at])) * 2 + (true[at] & 1))] += amount * (
+                true[at] < 2
+            )
 
 
 # `_exp` and `_log` are exact to about the last bit, like the C library's, but they vectorise. Their series
@@ -131,7 +125,7 @@ def multiclass_terms(scores: Array, truth: Array, cells: Array, terms: Array, ri
         brier, best = 0.0, scores[i, 0]
         for j in range(columns):
             brier += cells[2, np.uint64(i * columns + j)]
-            true += j * truth[i, j]
+            true += j * np.int64(truth[i, j])  # type: ignore[assignment]
             top = j if scores[i, j] > best else top
             best = max(best, scores[i, j])
         terms[0, i], terms[1, i] = cells[0, i * columns + top], cells[1, i * columns + true]
@@ -139,22 +133,41 @@ def multiclass_terms(scores: Array, truth: Array, cells: Array, terms: Array, ri
         right[i] = truth[i, top]
 
 
-@kernel("const float64[:,:], const uint8[:], const float64[:], float64[:], float64[:,:]")
-def sum_terms(terms: Array, truth: Array, weights: Array, losses: Array, calibration: Array) -> None:
-    """Calibration bins are closed on the right, and their edges are those of `linspace` to the last bit."""
-    bins, places = len(calibration), np.empty(len(truth), np.uint16)
+@kernel("const float64[:,:], const uint8[:], const W[:], const P[:], float64[:,:,:], float64[:,:,:,:]")
+def sum_terms(
+    terms: Array, truth: Array, weight: Array, groups: Array, losses: Array, outcomes: Array
+) -> None:
+    """Add flat terms to `losses[group, column]`, and count `outcomes[group, column, calibration bin, truth]`.
+
+    The losses are log loss, its square, Brier's score, its square, and then each bin's sum of probabilities.
+    Bins are closed on the right, and their edges are those of `linspace` to the last bit.
+    """
+    u, columns, bins = np.uint64, outcomes.shape[1], outcomes.shape[2]
+    places, sums, counts = np.empty(len(truth), np.uint16), losses.reshape(-1), outcomes.reshape(-1)
     for i in range(len(truth)):
         edge = np.int32(terms[0, i] * bins + 0.5)
         places[i] = min(max(edge - (terms[0, i] <= edge * (1.0 / bins)), 0), bins - 1)
-    a = b = c = d = 0.0
-    for i in range(len(truth)):
-        if truth[i] < 2:
-            weight, log_loss, brier = weights[i] if len(weights) else 1.0, terms[1, i], terms[2, i]
-            a, b = a + weight * log_loss, b + weight * log_loss * log_loss
-            c, d = c + weight * brier, d + weight * brier * brier
-            calibration[places[i], truth[i]] += weight
-            calibration[places[i], 2] += weight * terms[0, i]
-    losses[0], losses[1], losses[2], losses[3] = a, b, c, d
+    for j in range(columns):
+        a = b = c = d = 0.0
+        for row in range(len(truth) // columns):
+            i, problem, amount = u(row * columns + j), j, 1.0  # type: ignore[assignment]
+            if weight is not None:
+                amount = weight[row]
+            if truth[i] > 1:
+                continue
+            log_loss, brier = amount * terms[1, i], amount * terms[2, i]
+            if groups is not None:
+                problem += groups[row] * columns
+                at = u(problem * (4 + bins))
+                sums[at], sums[at + u(1)] = sums[at] + log_loss, sums[at + u(1)] + log_loss * terms[1, i]
+                at += u(2)
+                sums[at], sums[at + u(1)] = sums[at] + brier, sums[at + u(1)] + brier * terms[2, i]
+            else:
+                a, b, c, d = a + log_loss, b + log_loss * terms[1, i], c + brier, d + brier * terms[2, i]
+            counts[u((problem * bins + np.int64(places[i])) * 2 + truth[i])] += amount
+            sums[u(problem * (4 + bins) + 4 + np.int64(places[i]))] += amount * terms[0, i]
+        for k, total in enumerate((a, b, c, d)):
+            losses[0, j, k] += total
 
 
 @helper
@@ -189,12 +202,3 @@ def log_odds(logits: Array) -> Array:
     odds = np.empty(logits.shape)
     _log_odds[logits.dtype](logits, odds)
     return odds
-
-
-@kernel("const float64[:], float64[:], float64[:]")
-def add_sums(terms: Array, sums: Array, carry: Array) -> None:
-    """`sums += terms` by Kahan's summation. `carry` holds the rounding errors."""
-    for i in range(len(terms)):
-        term = terms[i] - carry[i]
-        total = sums[i] + term
-        carry[i], sums[i] = (total - sums[i]) - term, total

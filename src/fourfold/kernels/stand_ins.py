@@ -1,4 +1,4 @@
-"""The plain counting kernels again, in NumPy.
+"""The kernels that count plain labels again, in NumPy.
 
 Loading numba takes half a second and 100 MB. A command that spends its time parsing files never earns
 that back, though these are several times slower than the kernels.
@@ -6,47 +6,44 @@ that back, though these are several times slower than the kernels.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels import counting
+from fourfold.kernels import checking, counting
+
+_PLAIN = (np.dtype(np.int64), None, None, None, None, np.dtype(np.int64), None)
 
 
 @contextmanager
 def numpy_counting() -> Iterator[None]:
-    """Within this, counting unweighted labels compiles nothing, in any thread."""
-    stand_ins = (count_pairs, count_binary, count_codes)
-    for stand_in in stand_ins:
-        getattr(counting, stand_in.__name__).stand_in = stand_in
+    """Within this, counting labels with no weights, gaps or slices compiles nothing, in any thread."""
+    counting.count_pairs.stand_ins, checking.look_up.stand_ins = {_PLAIN: count_pairs}, {(): look_up}
     try:
         yield
     finally:
-        for stand_in in stand_ins:
-            getattr(counting, stand_in.__name__).stand_in = None
+        counting.count_pairs.stand_ins = checking.look_up.stand_ins = {}
 
 
-def count_pairs(
-    truth: Array, pred: Array, first: int, size: int, ignoring: bool, ignore: int, table: Array
-) -> int:
-    if ignoring:
-        truth, pred = truth[truth != ignore], pred[truth != ignore]
-    truth, pred = truth - first, pred - first
-    if max(truth.view(np.uint64).max(initial=0), pred.view(np.uint64).max(initial=0)) >= size and len(truth):
-        return -1
-    count_codes(truth, pred, True, table)
-    return len(truth)
-
-
-def count_binary(truth: Array, pred: Array, table: Array) -> int:
-    return count_pairs(truth.astype(np.int64), pred.astype(np.int64), 0, 2, False, 0, table)
-
-
-def count_codes(truth: Array, pred: Array, joint: bool, table: Array) -> None:
-    width = table.shape[1]
+def count_pairs(truth: Array, pred: Array, *others: Any) -> bool:
+    *_, size, width, joint, _, rows, cells, _ = others
+    if len(truth) != len(pred):
+        return False
+    if len(truth) and max(truth.view(np.uint64).max(), pred.view(np.uint64).max()) >= size:
+        return False
     if joint:
-        cells = truth * width + pred
+        places = truth * width + pred
     else:
         wrong = truth != pred
-        cells = np.concatenate([truth[~wrong], width + pred[wrong], 2 * width + truth[wrong]])
-    np.add.at(table.reshape(-1), cells, table.dtype.type(1))
+        places = np.concatenate([truth + 2 * width * wrong, width + pred[wrong]])
+    np.add.at(cells, places, 1)
+    rows[0, 0] += len(truth)
+    return True
+
+
+def look_up(values: Array, low: int, table: Array, ignoring: bool, ignore: int, out: Array) -> int:
+    out[:] = table[np.minimum((values - low).view(np.uint64), len(table) - 1)]
+    if ignoring:
+        out[values == ignore] = checking.IGNORED
+    return int(out.min(initial=0))

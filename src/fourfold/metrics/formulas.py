@@ -98,22 +98,23 @@ def averaged(
     average: str | None,
     fill: float | None,
     weights: Any = None,
+    covered: Any = True,
 ) -> Any:
     """Apply a per-class formula under an average. "binary" is "micro" over the one positive class.
 
     `fill` stands in for 0/0. Without it that is NaN, or 0 inside a mean. x/0 is NaN whatever `fill` is.
-    `weights` replace the support in a weighted mean.
+    `weights` replace the support in a weighted mean. An average is over the classes that are `covered`.
     """
     pooled = average in ("binary", "micro")
-    values: Any = formula(Counts(*(count.sum(-1) for count in c)) if pooled else c)
+    values: Any = formula(Counts(*((count * covered).sum(-1) for count in c)) if pooled else c)
     is_mean = not pooled and average is not None
     if fill is not None or is_mean:
         values = np.where(values == values, values, 0.0 if fill is None else fill)
     if is_mean:
-        defined = values == values
+        defined = (values == values) & covered
         weights = defined * (1.0 if average == "macro" else c.tp + c.fn if weights is None else weights)
         weights = np.where(weights.any(-1, keepdims=True), weights, defined)  # As in scikit-learn.
         values = np.where(weights > 0, values * weights, 0).sum(-1) / weights.sum(-1)
-        if fill is not None and not c.tp.shape[-1]:
-            values = fill
+        if fill is not None:
+            values = np.where(np.broadcast_to(covered, c.tp.shape).any(-1), values, fill)
     return np.where(np.isinf(values), np.nan, values)

@@ -1,5 +1,6 @@
 """Encodes a state as bytes and back. docs/state-format.md describes the layout."""
 
+import functools
 import json
 import math
 import struct
@@ -13,7 +14,7 @@ from fourfold._errors import StateError
 from fourfold._types import Array
 
 MAGIC = b"\x89FOURFLD"
-VERSION = 1
+VERSION = 2
 TOLERANCE = 1e-10
 
 _PREAMBLE = struct.Struct("<8sIQQ")  # Magic, version, length of the header, length of the whole.
@@ -23,22 +24,22 @@ PREAMBLE_SIZE = _PREAMBLE.size
 
 
 @dataclass
-class State:
+class Dump:
     """What an accumulator has counted, in canonical order."""
 
     values: dict[str, Any] = field(default_factory=dict)
     """Anything that JSON holds. Compared exactly."""
     arrays: dict[str, Array] = field(default_factory=dict)
     """int64 and uint64, compared exactly, or float64 sums, compared to `TOLERANCE`."""
-    children: list["State"] = field(default_factory=list)
+    children: list["Dump"] = field(default_factory=list)
 
-    def matches(self, other: "State") -> bool:
+    def matches(self, other: "Dump") -> bool:
         return (
             self.values == other.values
             and self.arrays.keys() == other.arrays.keys()
             and all(_close(array, other.arrays[name]) for name, array in self.arrays.items())
             and len(self.children) == len(other.children)
-            and all(map(State.matches, self.children, other.children))
+            and all(map(Dump.matches, self.children, other.children))
         )
 
     def natural(self, name: str) -> int:
@@ -62,6 +63,24 @@ class State:
         require(bool(((array >= 0) & (array < np.inf)).all()), f"{name} is negative or not finite")
         return array
 
+    def sizes(self, name: str, parts: int, total: int) -> Array:
+        """A stored array that says how many of `total` entries belong to each part."""
+        sizes = self.array(name, "i", parts)
+        require(
+            bool(((sizes >= 0) & (sizes <= total)).all() and sizes.sum() == total), f"{name} do not add up"
+        )
+        return sizes
+
+
+def part_sums(values: Array, sizes: Array) -> Array:
+    """The sums of consecutive runs of counts. Those of integers are exact, also where they would overflow."""
+    if values.dtype.kind == "i" and values.sum(dtype=np.float64) >= 2**62:
+        values = values.astype(object)
+    sums = np.zeros((len(sizes), *values.shape[1:]), values.dtype)
+    if len(values):
+        sums[sizes > 0] = np.add.reduceat(values, (sizes.cumsum() - sizes)[sizes > 0])
+    return sums
+
 
 def _close(a: Array, b: Array) -> bool:
     if a.shape != b.shape or "f" not in (a.dtype.kind, b.dtype.kind):
@@ -74,15 +93,15 @@ def require(condition: bool, problem: str) -> None:
         raise StateError(f"the state is damaged: {problem}. Restore it from a copy, or count again")
 
 
-def encode(description: dict[str, Any], state: State) -> bytes:
-    buffers: list[bytes] = []
+def encode(description: dict[str, Any], state: Dump) -> bytes:
+    buffers: list[Any] = []
 
-    def outline(node: State) -> dict[str, Any]:
+    def outline(node: Dump) -> dict[str, Any]:
         arrays = []
         for name, array in sorted(node.arrays.items()):
             dtype = _DTYPES[array.dtype.kind]
             arrays.append([name, dtype, array.shape])
-            buffers.append(array.astype(dtype, copy=False).tobytes())
+            buffers.append(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
         return {
             "values": node.values,
             "arrays": arrays,
@@ -93,8 +112,13 @@ def encode(description: dict[str, Any], state: State) -> bytes:
         {**description, "state": outline(state)}, sort_keys=True, separators=(",", ":")
     ).encode()
     length = _PREAMBLE.size + len(header) + sum(map(len, buffers)) + _CHECKSUM.size
-    body = b"".join([_PREAMBLE.pack(MAGIC, VERSION, len(header), length), header, *buffers])
-    return body + _CHECKSUM.pack(zlib.crc32(body))
+    pieces = [_PREAMBLE.pack(MAGIC, VERSION, len(header), length), header, *buffers]
+    checksum = functools.reduce(lambda crc, piece: zlib.crc32(piece, crc), pieces, 0)
+    return b"".join([*pieces, _CHECKSUM.pack(checksum)])
+
+
+def version_of(data: bytes) -> int:
+    return int(_PREAMBLE.unpack_from(data)[1])
 
 
 def check_preamble(start: bytes, length: int) -> int:
@@ -114,7 +138,7 @@ def check_preamble(start: bytes, length: int) -> int:
     return int(header_length)
 
 
-def decode(data: bytes) -> tuple[dict[str, Any], State]:
+def decode(data: bytes) -> tuple[dict[str, Any], Dump]:
     """The inverse of `encode`. The arrays are the caller's to keep."""
     offset = _PREAMBLE.size + check_preamble(data[: _PREAMBLE.size], len(data))
     end = len(data) - _CHECKSUM.size
@@ -123,7 +147,7 @@ def decode(data: bytes) -> tuple[dict[str, Any], State]:
     )
     description = json.loads(data[_PREAMBLE.size : offset])
 
-    def read(outline: dict[str, Any]) -> State:
+    def read(outline: dict[str, Any]) -> Dump:
         nonlocal offset
         arrays = {}
         for name, dtype, shape in outline["arrays"]:
@@ -135,7 +159,7 @@ def decode(data: bytes) -> tuple[dict[str, Any], State]:
             require(offset + 8 * size <= end, f"{name} is longer than the data")
             arrays[name] = np.frombuffer(data, dtype, size, offset).reshape(shape).astype(dtype[1:])
             offset += 8 * size
-        return State(dict(outline["values"]), arrays, [read(child) for child in outline["children"]])
+        return Dump(dict(outline["values"]), arrays, [read(child) for child in outline["children"]])
 
     state = read(description.pop("state"))
     require(offset == end, "it has data that its header does not list")

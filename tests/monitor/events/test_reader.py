@@ -190,7 +190,7 @@ def test_a_flood_of_keys_or_labels_stays_bounded():
 
 
 def test_what_only_the_accumulator_refuses_is_found_among_good_events(monkeypatch):
-    monkeypatch.setattr("fourfold.accumulators.pair_counter.MAX_DISCOVERED", 2)
+    monkeypatch.setattr("fourfold.accumulators.confusion.matrices.MAX_DISCOVERED", 2)
     with watch() as monitor:
         monitor.update([event(0, 1)] * 5 + [event(2, 2)] + [event()] * 5)
     assert (monitor.windows().count, monitor.status()["bad"]["refused"]) == (10, 1)

@@ -33,6 +33,26 @@ class Column:
     def shape(self) -> tuple[int, ...]:
         return tuple(self.values.shape)
 
+    # With these, a plan can take a column wherever it takes an array.
+
+    @property
+    def dtype(self) -> tuple[Any, ...]:
+        return type(self.values), self.values.dtype, self.names is None, self.absent is None
+
+    @property
+    def strides(self) -> Any:
+        return getattr(self.values, "strides", None)
+
+    @property
+    def ndim(self) -> int:
+        return int(self.values.ndim)
+
+    def __len__(self) -> int:
+        return int(self.values.shape[0])
+
+    def __getitem__(self, index: Any) -> "Column":
+        return Column(self.values[index], self.names, None if self.absent is None else self.absent[index])
+
     def bare(self) -> "Array | Column":
         """Just the values, if they are all that there is to it and are on the host."""
         plain = self.names is None and self.absent is None and type(self.values) is np.ndarray

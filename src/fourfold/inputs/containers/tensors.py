@@ -17,17 +17,6 @@ def on_host(tensor: Any) -> bool:
     return all(device.platform == "cpu" for device in tensor.devices())
 
 
-def unwrap(data: Any) -> Any:
-    """A CPU tensor's memory as an array, if that is one cheap call; anything else as it is."""
-    torch = sys.modules.get("torch")
-    if torch is not None and type(data) is torch.Tensor:
-        try:
-            return (data.detach() if data.requires_grad else data).numpy()
-        except (TypeError, RuntimeError):  # On a device, or of a dtype that NumPy lacks.
-            pass
-    return data
-
-
 def torch_opener() -> Callable[[Any, str], "Array | Column"]:
     torch = sys.modules["torch"]
     bfloat16, int16 = torch.bfloat16, torch.int16

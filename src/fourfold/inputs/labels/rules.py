@@ -8,10 +8,13 @@ import numpy as np
 from fourfold._errors import InputError, show
 from fourfold._types import Array, Label, Traits
 from fourfold.inputs.containers.column import Column
-from fourfold.inputs.labels.vocabulary import Vocabulary, as_array, as_label, as_number, kind_of
+from fourfold.inputs.labels.lookup import Lookup
+from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, as_array, as_label, as_number, kind_of
 from fourfold.inputs.rows import Labels, Rows
+from fourfold.kernels.checking import STRANGER
 
 MAX_DECLARED = 1 << 24
+BINARY = Vocabulary(np.arange(2))
 
 
 def unboxed(value: Any) -> Any:
@@ -56,9 +59,19 @@ def implied_positive(labels: list[Label]) -> int | None:
     return 1 if set(labels) <= {0, 1} or set(labels) <= {-1, 1} else None
 
 
+class _Frames(dict[type, bool]):
+    def __missing__(self, kind: type) -> bool:
+        self[kind] = hasattr(kind, "columns")
+        return self[kind]
+
+
+IS_FRAME = _Frames()
+"""By type. Asking a class for an attribute that it lacks takes as long as counting a small batch."""
+
+
 def column_names(data: Any) -> list[str]:
     """The names of a data frame's columns; none for anything else."""
-    if not (hasattr(type(data), "columns") and getattr(data, "shape", ())[1:]):
+    if not (IS_FRAME[type(data)] and getattr(data, "shape", ())[1:]):
         return []
     return list(map(str, data.column_names if hasattr(type(data), "column_names") else data.columns))
 
@@ -117,12 +130,19 @@ class LabelRules:
 
     def require_binary(self) -> None:
         """Refuse settings under which `is_positive` would have no meaning."""
-        if self.positive_among(self.declared or Vocabulary()) is None:
+        if self.positive_among(self.declared or NO_LABELS) is None:
             raise InputError("binary scores need a positive class. Name it with positive=")
 
     def check_column_order(self, data: Any, argument: str) -> None:
         if self.declared is not None and (names := column_names(data)):
             require_order(names, list(map(str, self.declared.labels.tolist())), argument, "the labels")
+
+    def check_columns(self, columns: int) -> None:
+        if columns and self.declared is not None and columns != self.declared.size:
+            raise InputError(
+                f"y_pred has {columns} scores a row, but there are {self.declared.size} labels. "
+                "Give one column for each label, in their order"
+            )
 
     def encode(self, rows: Rows, argument: str, column: Column, labels: Labels) -> Array:
         """The position of each label among the declared ones."""
@@ -156,17 +176,25 @@ class LabelRules:
                 raise rows.refuse("y_true", rows.truth, ~known, remedy)
         return positive
 
-    def is_positive_one(self, label: Label, traits: Traits) -> bool | None:
-        """`is_positive` for one label; None if it is ignored or refused, or would settle a trait."""
-        if label == self.ignore:
-            return None
-        if self.declared is not None:
-            accepted = self.declared.code(label) >= 0
-        elif self.positive is not None:
-            accepted = type(label) is type(self.positive)
-        else:
-            accepted = label in (1, traits.get("negative labels"))
-        return label == (1 if self.positive is None else self.positive) if accepted else None
+    def lookup(self, vocabulary: Vocabulary) -> Lookup:
+        """The codes of true labels."""
+        return Lookup(vocabulary, ignore=self.ignore)
+
+    def binary_lookup(self, traits: Traits, columns: int = 0) -> Lookup:
+        """1 for the positive class, and 0 for each other that `is_positive` accepts with nothing to settle.
+
+        Two `columns` of scores are the classes 0 and 1, unless others are declared.
+        """
+        positive = 1 if self.positive is None else self.positive
+        other, known = STRANGER, self.declared
+        if known is None and self.positive is None:
+            negative = traits.get("negative labels")
+            known = Vocabulary(np.array([1] if negative is None or (columns and negative) else [negative, 1]))
+        elif known is None:
+            other, known = (STRANGER, BINARY) if columns else (0, Vocabulary(as_array([positive])))
+        if (known.first, known.size, positive) == (0, 2, 1):
+            return self.lookup(known)
+        return Lookup(known, (known.labels == positive).astype(np.int64), other=other, ignore=self.ignore)
 
 
 def matches(labels: Labels, label: Label) -> Array:

@@ -21,7 +21,7 @@ class SparseRows:
     columns: Array
     values: Array
     shape: tuple[int, int]
-    ndim = 2
+    ndim, dtype = 2, None
 
     def __getitem__(self, rows: "slice | Array") -> Array:
         starts = self.starts[:-1][rows]

@@ -1,0 +1,145 @@
+"""The matrices of all parts: whole while that is small, and else only their occupied cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.accumulators.engine.change import Change
+from fourfold.accumulators.engine.store import Move, Sums
+from fourfold.inputs.forms import Unplanned
+from fourfold.kernels.hashing import Index, ranks
+
+SOME_OTHER = -1
+"""In an entry, any class but the one on its other side. Counts without a matrix have such entries."""
+
+
+class Entries(NamedTuple):
+    """Cells by their part and the codes of their classes. The same cell may come more than once."""
+
+    parts: Array
+    truth: Array
+    pred: Array
+    amounts: Array
+
+    def take(self, chosen: Array) -> "Entries":
+        return Entries(*(column[chosen] for column in self))
+
+    def recoded(self, codes: Array) -> "Entries":
+        codes = np.append(codes, SOME_OTHER)
+        return self._replace(truth=codes[self.truth], pred=codes[self.pred])
+
+    def summed(self) -> "Entries":
+        """Each cell once, in ascending order."""
+        if not len(self.parts):
+            return self
+        numbers, examples = ranks(list(self[:3]))
+        amounts = np.zeros(len(examples), self.amounts.dtype)
+        np.add.at(amounts, numbers, self.amounts)
+        return self.take(examples)._replace(amounts=amounts)
+
+    def folded(self, where: "Array | bool" = True) -> "Entries":
+        """With errors split into a miss of one class and a false alarm of the other."""
+        split = (self.truth != self.pred) & (np.minimum(self.truth, self.pred) >= 0) & where
+        alarms = self.take(split)
+        alarms.truth[:] = SOME_OTHER
+        misses = self._replace(pred=np.where(split, SOME_OTHER, self.pred))
+        return Entries(*map(np.concatenate, zip(misses, alarms, strict=True)))
+
+
+class Cells:
+    """Without an `index`, a part is a row of `sums`: a `joint` matrix of `width` classes, or TP, FP and FN.
+
+    With one, each (part, truth, prediction) that has been met has a row of one sum.
+    """
+
+    def __init__(self, joint: bool, width: int, sparse: bool, weighted: bool) -> None:
+        self.joint, self.width = joint, width
+        self.index = Index(3) if sparse else None
+        self.sums = Sums(1 if sparse else stride(joint, width)).empty(weighted)
+        self.sums.reserve(int(sparse))
+
+    @property
+    def nbytes(self) -> int:
+        return self.sums.nbytes + (self.index.nbytes if self.index else 0)
+
+    @property
+    def shape(self) -> tuple[bool, int | None]:
+        """Equal for those whose rows can be added as they are."""
+        return self.joint, None if self.index else self.width
+
+    def entries(self, move: Move | None = None) -> Entries:
+        """The occupied cells. Those of a move have its groups for their parts."""
+        if self.index is None:
+            block = self.sums.values if move is None else self.sums.gather(move)
+            parts, places = np.divmod(occupied := np.flatnonzero(block), max(block.shape[1], 1))
+            truth, pred = self.classes(places)
+            return Entries(parts, truth, pred, block.ravel()[occupied])
+        occupied = np.flatnonzero(self.sums.values)
+        entries = Entries._make([*self.index.keys[:, occupied], self.sums.values[occupied, 0]])
+        if move is None:
+            return entries
+        chosen, groups, factors = move.group_of(entries.parts)
+        amounts = (entries.amounts[chosen] * factors).astype(float if move.weighted else np.int64)
+        return Entries(groups, entries.truth[chosen], entries.pred[chosen], amounts)
+
+    def classes(self, places: Array) -> tuple[Array, Array]:
+        """The truth and prediction at some places in a part's row."""
+        row, column = np.divmod(places, max(self.width, 1))
+        if self.joint:
+            return row, column
+        return np.where(row == 1, SOME_OTHER, column), np.where(row == 2, SOME_OTHER, column)
+
+    def prepare_entries(self, entries: Entries, change: Change) -> None:
+        parts, truth, pred, amounts = (entries if self.joint else entries.folded()).summed()
+        if self.index is None:
+            row = truth if self.joint else (truth < 0) + 2 * (pred < 0)
+            where = parts, row * self.width + (pred if self.joint else np.maximum(truth, pred))
+        else:
+            where = self._number(np.array([parts, truth, pred]), None), np.zeros_like(parts)
+        self.sums.prepare_terms(where, amounts, change)
+
+    def places(self, truth: Array, pred: Array, fate: "Array | None", parts: "Array | None") -> Array:
+        """For `count_pairs`. Cells are made before their rows are checked; no reader sees an empty one."""
+        if any(column is not None and len(column) != len(truth) for column in (pred, fate, parts)):
+            raise Unplanned
+        keys = np.empty((3, len(truth)), np.int64)
+        keys[0], keys[1], keys[2] = 0 if parts is None else parts, truth, pred
+        if self.joint:
+            return self._number(keys, fate)[None]
+        keys[2, truth != pred] = SOME_OTHER
+        first = self._number(keys, fate)
+        keys[1], keys[2] = SOME_OTHER, pred
+        return np.array([first, self._number(keys, fate)])
+
+    def _number(self, keys: Array, fate: "Array | None") -> Array:
+        assert self.index is not None
+        numbers = self.index.number(keys, fate, True)
+        self.sums.reserve(self.index.capacity)
+        return numbers
+
+    def margins(self, first: int, stop: int, size: int) -> tuple[Array, Array, Array]:
+        """New arrays of the TP, FP and FN of some parts, each (parts, classes)."""
+        if self.index is not None:
+            parts, truth, pred, amounts = (
+                (entries := self.entries()).take((entries.parts >= first) & (entries.parts < stop)).folded()
+            )
+            sums = np.zeros((3, stop - first, size), amounts.dtype)
+            row = ((truth < 0) + 2 * (pred < 0)) * (stop - first) + parts - first
+            np.add.at(sums.reshape(-1), row * size + np.maximum(truth, pred), amounts)
+            return sums[0], sums[1], sums[2]
+        block = self.sums.values[first:stop].reshape(
+            stop - first, self.width if self.joint else 3, self.width
+        )
+        if not self.joint:
+            return block[:, 0, :size].copy(), block[:, 1, :size].copy(), block[:, 2, :size].copy()
+        cells = block[:, :size, :size]
+        tp = cells.diagonal(0, 1, 2).copy()
+        if not self.sums.weighted:
+            return tp, np.add.reduce(cells, 1) - tp, np.add.reduce(cells, 2) - tp
+        errors = cells * ~np.eye(size, dtype=bool)  # A large diagonal must not absorb small errors.
+        return tp, errors.sum(1), errors.sum(2)
+
+
+def stride(joint: bool, width: int) -> int:
+    return width * (width if joint else 3)

@@ -1,0 +1,297 @@
+"""The store of a `Confusion`: its classes, and the cells and top-k hits of each part."""
+
+import copy
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array, Traits
+from fourfold.accumulators.confusion import stages
+from fourfold.accumulators.confusion.cells import SOME_OTHER, Cells, Entries, stride
+from fourfold.accumulators.engine.change import Change
+from fourfold.accumulators.engine.store import Move, Store, Sums
+from fourfold.inputs.labels.rules import LabelRules, label_list
+from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, as_array
+from fourfold.inputs.plan import Example, Stage
+from fourfold.inputs.rows import Rows
+from fourfold.kernels.hashing import ranks
+from fourfold.state.format import Dump, part_sums, require
+
+AUTO_MATRIX, MAX_MATRIX, MAX_DISCOVERED = 2048, 32_768, 1_000_000
+_MOST_DENSE = AUTO_MATRIX**2
+
+
+class Settings(NamedTuple):
+    rules: LabelRules
+    fixed: Vocabulary | None
+    """The classes, unless they are discovered."""
+    threshold: float | None
+    top_k: tuple[int, ...]
+    matrix: bool | str
+
+    def keeps_matrix(self, size: int, error: type[ValueError] = InputError) -> bool:
+        if size > MAX_DISCOVERED and self.fixed is None:
+            raise error(
+                f"there are more than {MAX_DISCOVERED:,} distinct labels, so they may be identifiers. "
+                "Check the columns, or declare labels="
+            )
+        if self.matrix is True and size > MAX_MATRIX:
+            raise error(
+                f'matrix=True allows {MAX_MATRIX:,} classes, and there are {size:,}. Use matrix="auto"'
+            )
+        return self.matrix is True or (self.matrix == "auto" and size <= AUTO_MATRIX)
+
+
+class Matrices(Store):
+    """In a wrapper, a part's discovered labels are those of its cells and of its `columns` of scores."""
+
+    def __init__(self, settings: Settings, wrapped: bool, most_dense: int = _MOST_DENSE) -> None:
+        self.settings, self.wrapped, self._most_dense = settings, wrapped, most_dense
+        self.vocabulary, self.parts = settings.fixed or NO_LABELS, 0
+        self.cells = Cells(*self._layout(self.vocabulary.size, 0, 1), weighted=False)
+        self.hits = Sums(len(settings.top_k))
+        self.columns: Array | None = np.zeros(0, np.int64) if wrapped and settings.fixed is None else None
+        self._tidy_size = 0
+
+    def empty(self, wrapped: bool | None = None) -> Self:
+        return type(self)(self.settings, self.wrapped if wrapped is None else wrapped)
+
+    def for_batch(self, rows: int, weighted: bool) -> Self:
+        """A small batch never pays for classes²."""
+        new = type(self)(self.settings, self.wrapped, min(max(4 * rows, 1 << 16), _MOST_DENSE))
+        new.vocabulary, new.hits = self.vocabulary, self.hits.empty(weighted)
+        new.cells = Cells(*new._layout(self.vocabulary.size, self.cells.width, 1), weighted)
+        return new
+
+    @property
+    def nbytes(self) -> int:
+        return self.cells.nbytes + self.hits.nbytes + self.vocabulary.nbytes
+
+    # Counting.
+
+    def check_form(self, columns: int, traits: Traits) -> None:
+        if columns and self.settings.threshold is not None:
+            raise InputError(
+                f"y_pred has {columns} per-class scores a row, but threshold= is for one binary score. "
+                "Pass the positive class's column, or leave threshold= out"
+            )
+        self.settings.rules.check_columns(columns)
+
+    def plan(self, example: Example, traits: Traits, rows: Array) -> Stage:
+        self.check_form(example.columns, traits)
+        return stages.plan(self, example, traits, rows)
+
+    def admit(self, rows: Rows, traits: Traits) -> None:
+        stages.admit(self, rows, traits)
+
+    def learn(self, labels: Array) -> None:
+        """In a private store: add the labels that are new."""
+        vars(self).update(vars(self._fitted(self._extended(labels), self.parts, InputError)))
+
+    def fill(self, matrices: Array) -> None:
+        """Give a new store with fixed labels and room for them a matrix for each part."""
+        parts, truth, pred = np.nonzero(matrices)
+        self.cells.prepare_entries(
+            Entries(parts, truth, pred, matrices[parts, truth, pred]), change := Change()
+        )
+        change.commit()
+        self.hits = Sums(0, values=np.zeros((self.parts, len(self.settings.top_k)), matrices.dtype))
+
+    # Growing.
+
+    def _layout(self, size: int, width: int, parts: int, error: Any = InputError) -> tuple[bool, int, bool]:
+        # A part with few labels of its own keeps its matrix, however many the others bring.
+        joint = self.settings.keeps_matrix(size, error) or self._folds_by_part
+        if size > width:  # Growing by half keeps the cost of discovering labels one at a time linear.
+            width = max(size, min(width * 3 // 2, AUTO_MATRIX if size <= AUTO_MATRIX else MAX_DISCOVERED))
+        return joint, width, stride(joint, width) > max(self._most_dense // max(parts, 1), 16)
+
+    @property
+    def _folds_by_part(self) -> bool:
+        return self.wrapped and self.settings.fixed is None and self.settings.matrix == "auto"
+
+    def _extended(self, labels: Array) -> Vocabulary:
+        """Integers that turn out to be consecutive are put in order, and then need no look-up."""
+        longer = self.vocabulary.extended(labels)
+        if longer is self.vocabulary or longer.text or longer.first is not None:
+            return longer
+        low, high = int(longer.labels.min()), int(longer.labels.max())
+        return Vocabulary(np.sort(longer.labels)) if high - low == longer.size - 1 else longer
+
+    def _fitted(
+        self, vocabulary: Vocabulary, parts: int, error: Any = InputError, tidy: bool = False
+    ) -> Self:
+        """A stand-in with these classes and room for these parts. It shares the cells if they still fit."""
+        new, old = copy.copy(self), self.vocabulary
+        joint, width, sparse = self._layout(vocabulary.size, self.cells.width, parts, error)
+        new.vocabulary, new.parts = vocabulary, parts
+        moved = vocabulary is not old and not np.array_equal(vocabulary.labels[: old.size], old.labels)
+        if tidy or moved or self.cells.shape != (joint, None if sparse else width):
+            new.cells = Cells(joint, width, sparse, self.cells.sums.weighted)
+            new.cells.sums.reserve(0 if sparse else parts)
+            entries = self.entries()
+            new.cells.prepare_entries(
+                entries.recoded(vocabulary.find(old.labels)) if moved else entries, change := Change()
+            )
+            change.commit()
+            new._tidy_size = new.cells.index.size if new.cells.index else 0
+        elif not sparse:
+            new.cells.sums.reserve(parts)
+        return new
+
+    def reserve(self, parts: int) -> None:
+        if parts > self.parts:
+            self.hits.reserve(parts)
+            if self.columns is not None and parts > len(self.columns):
+                self.columns = np.pad(self.columns, (0, parts - len(self.columns)))
+            Change().set(self, **vars(self._fitted(self.vocabulary, parts))).commit()
+
+    def tidy(self) -> None:
+        """Whenever the cells double, let go of the matrices of parts that now have too many labels."""
+        index = self.cells.index
+        if (
+            self.vocabulary.size > AUTO_MATRIX
+            and self._folds_by_part
+            and index
+            and index.size > 2 * self._tidy_size + 2**16
+        ):
+            Change().set(self, **vars(self._fitted(self.vocabulary, self.parts, tidy=True))).commit()
+
+    def entries(self) -> Entries:
+        entries = self.cells.entries()
+        if self.vocabulary.size <= AUTO_MATRIX or not self._folds_by_part or self.columns is None:
+            return entries
+        parts, _ = self._beyond_columns(entries, self.columns)
+        sizes = np.bincount(parts, minlength=len(self.columns)) + self.columns
+        return entries.folded(sizes[entries.parts] > AUTO_MATRIX)
+
+    def _beyond_columns(self, entries: Entries, columns: Array) -> tuple[Array, Array]:
+        """Each part and code in some cells, once and in order, but for the parts' `columns`."""
+        parts, codes = np.tile(entries.parts, 2), np.concatenate(entries[1:3])
+        examples = ranks([parts, codes])[1] if len(parts) else parts
+        parts, codes = parts[examples], codes[examples]
+        wanted = codes != SOME_OTHER
+        if not self.vocabulary.text and len(codes):
+            wanted &= self.vocabulary.labels[codes].view(np.uint64) >= columns[parts].view(np.uint64)
+        return parts[wanted], codes[wanted]
+
+    # Adding.
+
+    def prepare_add(self, other: Self, move: Move, change: Change) -> None:
+        self.tidy()
+        new, codes = self, None
+        if self.settings.fixed is None:
+            if (vocabulary := self._extended(other.labels_of(move.sources))) is not self.vocabulary:
+                new = self._fitted(vocabulary, self.parts, move.error)
+                change.set(self, **vars(new))
+            if not np.array_equal(new.vocabulary.labels[: other.vocabulary.size], other.vocabulary.labels):
+                codes = new.vocabulary.find(other.vocabulary.labels)
+        if codes is None and new.cells.index is None and new.cells.shape == other.cells.shape:
+            new.cells.sums.prepare_add(other.cells.sums, move, change)
+        else:
+            entries = other.cells.entries(move)
+            entries = entries._replace(parts=move.targets[entries.parts])
+            new.cells.prepare_entries(entries if codes is None else entries.recoded(codes), change)
+        if self.settings.top_k:
+            self.hits.prepare_add(other.hits, move, change)
+        if self.columns is not None:
+            theirs = other._leading_classes() if other.columns is None else other.columns[move.sources]
+            change.do(
+                np.maximum.at,
+                self.columns,
+                move.targets if move.groups is None else move.targets[move.groups],
+                theirs,
+            )
+
+    def labels_of(self, parts: Array) -> Array:
+        if self.columns is None:
+            return self.vocabulary.labels
+        if self.cells.index is None:
+            sides = self.cells.classes(np.flatnonzero(self.cells.sums.values[parts].any(0)))
+        else:
+            sides = self.cells.entries(Move(parts, None, parts, True))[1:3]
+        used = np.zeros(self.vocabulary.size + 1, bool)
+        used[np.concatenate([*sides, self.vocabulary.find(np.arange(self.columns[parts].max()))])] = True
+        return np.asarray(self.vocabulary.labels[used[:-1]])
+
+    def _leading_classes(self) -> int:
+        """How many of 0, 1, 2 and so on are labels, with no gap."""
+        return int(np.argmin(self.vocabulary.find(np.arange(self.vocabulary.size + 1)) >= 0))
+
+    # Saving.
+
+    def dump(self, parts: int) -> Dump:
+        dump, size, entries = Dump(), self.vocabulary.size, self.entries()
+        if self.settings.fixed is None:
+            dump.values["labels"] = self.vocabulary.labels[self.vocabulary.order].tolist()
+            if self.columns is not None:
+                dump.arrays["columns"] = self._needed_columns(entries, self.columns[:parts])
+            entries = entries.recoded(self.vocabulary.order.argsort())
+        owners, truth, pred, amounts = entries.summed()
+        cells = np.where(
+            pred < 0, size * size + truth, np.where(truth < 0, size * (size + 1), truth * size) + pred
+        )
+        order = (
+            slice(None)
+            if min(truth.min(initial=0), pred.min(initial=0)) >= 0
+            else np.lexsort((cells, owners))
+        )
+        dump.arrays |= {
+            "cells": cells[order],
+            "counts": amounts[order],
+            "sizes": np.bincount(owners, minlength=parts),
+        }
+        dump.arrays["hits"] = self.hits.values[:parts].ravel().astype(amounts.dtype)
+        return dump
+
+    def _needed_columns(self, entries: Entries, columns: Array) -> Array:
+        """The fewest columns that give each part its labels, so that equal states save alike."""
+        if not columns.any():
+            return columns
+        parts, codes = self._beyond_columns(entries, np.zeros_like(columns))
+        labels = self.vocabulary.labels[codes]
+        within = np.flatnonzero((labels >= 0) & (labels < columns[parts]))
+        within = within[np.lexsort((-labels[within], parts[within]))]
+        parts, labels = parts[within], labels[within]
+        topmost = labels == columns[parts] - 1 - (np.arange(len(parts)) - parts.searchsorted(parts))
+        return np.asarray(columns - np.bincount(parts[topmost], minlength=len(columns)))
+
+    def restore(self, dump: Dump, counts: Array, weighted: "Array | None") -> bool:
+        if self.settings.fixed is None and dump.values["labels"]:
+            vars(self).update(
+                vars(self._fitted(Vocabulary(as_array(label_list(dump.values["labels"]))), self.parts))
+            )
+        self.reserve(parts := len(counts))
+        size, amounts = self.vocabulary.size, dump.counts("counts", None)
+        cells, sizes = dump.array("cells", "i", len(amounts)), dump.sizes("sizes", parts, len(amounts))
+        owners, (row, column) = np.arange(parts).repeat(sizes), np.divmod(cells, max(size, 1))
+        ascending = (np.diff(cells) > 0) | (np.diff(owners) > 0)
+        require(
+            bool(((cells >= 0) & (cells < size * (size + 2))).all() and ascending.all()),
+            "its cells are out of order",
+        )
+        truth, pred = (
+            np.where(row < size, row, np.where(row == size, column, SOME_OTHER)),
+            np.where(row == size, SOME_OTHER, column),
+        )
+        if self.settings.keeps_matrix(size):
+            require(bool((row < size).all()), "it lacks its matrix")
+        hits = dump.counts("hits", parts * len(self.settings.top_k)).astype(amounts.dtype)
+        floats, hits = amounts.dtype.kind == "f", hits.reshape(parts, len(self.settings.top_k))
+        adds_up = (hits <= counts[:, None]).all(1)
+        for side in (truth, pred):
+            adds_up &= part_sums(amounts * (side >= 0), sizes) == counts
+        require(
+            bool((adds_up | (floats if weighted is None else weighted)).all()),
+            "its counts do not add up to its rows",
+        )
+        if self.columns is not None:
+            self.columns = dump.array("columns", "i", parts)
+            require(
+                bool(((self.columns >= 0) & (self.columns <= self._leading_classes())).all()),
+                "it lacks some labels",
+            )
+        self.cells.prepare_entries(Entries(owners, truth, pred, amounts), change := Change())
+        change.set(self, hits=Sums(0, values=hits)).commit()
+        return floats

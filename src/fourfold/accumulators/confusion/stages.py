@@ -1,0 +1,161 @@
+"""How rows reach a `Confusion`'s cells: by a plan, or after the slow checks."""
+
+from functools import partial
+from operator import call
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array, Traits
+from fourfold.inputs import devices
+from fourfold.inputs import plan as stages
+from fourfold.inputs.containers.tensors import to_numpy
+from fourfold.inputs.forms import Unplanned
+from fourfold.inputs.labels.lookup import Lookup
+from fourfold.inputs.labels.vocabulary import Vocabulary, distinct
+from fourfold.inputs.plan import INT64, UINT8, Example, Stage
+from fourfold.inputs.rows import Labels, Rows
+from fourfold.kernels.counting import count_hits, count_pairs, note_columns
+
+Matrices = Any  # The store, which imports this module.
+
+
+def plan(store: Matrices, example: Example, traits: Traits, rows: Array) -> Stage:
+    rules, fixed, threshold, top_k, _ = store.settings
+    unweighted = example.weight is not None and not store.cells.sums.weighted
+    if unweighted or not store.vocabulary.size or (top_k and not example.columns):
+        raise Unplanned
+    if threshold is None and not example.columns:
+        classes = rules.lookup(store.vocabulary)
+        stage = stages.predicted_labels(
+            example.pred, Lookup(store.vocabulary), _counting(store, example, rows)
+        )
+    else:
+        columns = fixed or Vocabulary(np.arange(example.columns))
+        classes = rules.lookup(columns) if threshold is None else rules.binary_lookup(traits)
+        stage = _reducing(store, example, rows)
+    stage = stages.weights(example.weight, rules.missing == "skip", stage)
+    return stages.mask(example.mask, stages.true_labels(example.truth, classes, stage))
+
+
+def _reducing(store: Matrices, example: Example, rows: Array) -> Stage:
+    """For scores, with the truth as the number of its column."""
+    _, fixed, threshold, top_k, _ = store.settings
+    if threshold is not None:
+        return stages.passing(example.pred, threshold, _counting(store, example, rows))
+    codes = store.vocabulary.find(np.arange(example.columns)) if fixed is None else None
+    if codes is None or (codes == np.arange(len(codes))).all():
+        return stages.best_column(example.pred, bool(top_k), _counting(store, example, rows, example.columns))
+    if codes.min() < 0:
+        raise Unplanned
+    recode = Lookup(Vocabulary(np.arange(len(codes))), codes).plan(codes)
+    then = _counting(store, example, rows)
+
+    def recoding(truth: Any, pred: Any, weight: Any, fate: Any, parts: Any) -> bool:
+        pred = (recode(pred[0])[0], pred[1]) if top_k else recode(pred)[0]
+        return then(recode(truth)[0], pred, weight, fate, parts)
+
+    return stages.best_column(example.pred, bool(top_k), recoding)
+
+
+def _counting(store: Matrices, example: Example, rows: Array, size: int = 0) -> Stage:
+    """The last stage, for codes below `size`, which by default is the number of classes."""
+    rules, _, threshold, top_k, _ = store.settings
+    size, width, joint = size or store.vocabulary.size, store.cells.width, store.cells.joint
+    skip, sparse, (weights, numbers) = (
+        rules.missing == "skip",
+        store.cells.index is not None,
+        example.optional,
+    )
+    count = count_pairs.family(
+        (INT64 if threshold is None else UINT8, weights),
+        (numbers, INT64 if sparse else None, *store.cells.sums.dtypes),
+    )
+    noting = example.columns and store.columns is not None
+    if not (sparse or top_k or noting):
+        cells, carry = store.cells.sums.flat()
+        return lambda truth, pred, weight, fate, parts: count[None if fate is None else fate.dtype](
+            truth, pred, weight, fate, parts, None, size, width, joint, skip, rows, cells, carry
+        )
+    tops, hit = np.array(top_k), count_hits.family((weights,), (numbers, *store.hits.dtypes))
+    note, columns, hits = note_columns.family((weights,)), example.columns, store.hits.flat()
+
+    def stage(truth: Any, pred: Any, weight: Any, fate: Any, parts: Any) -> bool:
+        kind, (pred, ranks), places = (
+            None if fate is None else fate.dtype,
+            pred if top_k else (pred, None),
+            None,
+        )
+        if sparse:
+            store.tidy()
+            places = store.cells.places(truth, pred, fate, parts)
+        where = (size, width, joint, skip, rows, *store.cells.sums.flat())
+        steps = [partial(count[kind], truth, pred, weight, fate, parts, places, *where)]
+        if top_k:
+            steps.append(partial(hit[kind], ranks, tops, weight, fate, parts, *hits))
+        if noting:
+            steps.append(partial(note[kind], columns, weight, fate, parts, store.columns))
+        return all(map(call, steps))  # As in a `Change`, nothing can come between them.
+
+    return stage
+
+
+def admit(store: Matrices, rows: Rows, traits: Traits) -> None:
+    rules, fixed, threshold, top_k, _ = store.settings
+    if top_k and not rows.columns:
+        raise InputError("top_k= needs per-class scores, but y_pred has the shape of y_true. Pass the scores")
+    weight, on_device = rows.weights(), devices.holds(rows.pred)
+    # A row of weight 0 is checked, but makes no class seen.
+    seen: Any = slice(None) if weight is None or weight.all() else np.flatnonzero(weight)
+    if threshold is not None or rows.columns:
+        truth = _true_columns(store, rows, traits) if rows.columns else rules.is_positive(rows, traits)
+        truth, pred = (
+            truth[seen].astype(np.int64),
+            (rows.pred if on_device else rows.numbers("y_pred", rows.pred))[seen],
+        )
+        if fixed is None and len(truth):
+            store.learn(np.arange(rows.columns))
+    else:
+        rows.pred = rows.pred.map(to_numpy)
+        sides = [("y_true", rows.truth), ("y_pred", rows.pred)]
+        found = [rows.labels(*side, traits) for side in sides]
+        if fixed is not None:
+            truth, pred = (
+                rules.encode(rows, *side, labels)[seen] for side, labels in zip(sides, found, strict=True)
+            )
+        else:
+            found = [Labels(labels.values[seen], labels.names) for labels in found]
+            if len(found[0].values):
+                store.learn(
+                    np.concatenate(
+                        [distinct(v) if names is None else names[distinct(v)] for v, names in found]
+                    )
+                )
+            find = store.vocabulary.find
+            truth, pred = (find(v) if names is None else find(names)[v] for v, names in found)
+    if len(truth):
+        count_checked(store, truth, pred, *(None if c is None else c[seen] for c in (weight, rows.parts)))
+
+
+def count_checked(store: Matrices, truth: Array, pred: Any, weight: Any, parts: Any) -> None:
+    """Count codes, with codes or scores, into a private store. Its rows are counted elsewhere."""
+    example, rows = (
+        Example(truth, pred, weight, None, parts is not None),
+        np.zeros((store.parts, 3), np.int64),
+    )
+    scored = example.columns or store.settings.threshold is not None
+    counted = (_reducing if scored else _counting)(store, example, rows)(truth, pred, weight, None, parts)
+    assert counted
+
+
+def _true_columns(store: Matrices, rows: Rows, traits: Traits) -> Array:
+    found = rows.labels("y_true", rows.truth, traits)
+    if store.settings.fixed is not None:
+        return store.settings.rules.encode(rows, "y_true", rows.truth, found)  # type: ignore[no-any-return]
+    if (bad := (found.values.view(np.uint64) >= rows.columns) | (found.names is not None)).any():
+        remedy = (
+            f", but the columns of y_pred are the classes 0 to {rows.columns - 1}. Set labels= or ignore="
+        )
+        raise rows.refuse("y_true", rows.truth, bad, remedy)
+    return found.values

@@ -1,0 +1,1 @@
+"""What every accumulator runs on: parts as rows of arrays, planned updates, and whole changes."""

@@ -1,0 +1,3 @@
+"""`MultiLabel`, its counts and its metrics."""
+
+from fourfold.accumulators.multilabel.accumulator import MultiLabel as MultiLabel

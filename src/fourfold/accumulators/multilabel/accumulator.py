@@ -1,0 +1,222 @@
+"""`MultiLabel`: rows that have any number of labels each."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fourfold._errors import InputError, show
+from fourfold._types import Array, Label
+from fourfold.accumulators.base import Leaf
+from fourfold.accumulators.engine.part_table import WEIGHTED
+from fourfold.accumulators.engine.reader import ScoreForm
+from fourfold.accumulators.methods import PerClassMethods, per_class
+from fourfold.accumulators.multilabel.label_counts import LabelCounts
+from fourfold.inputs.indicators import indicator_rules
+from fourfold.inputs.labels.rules import label_list, threshold_setting
+from fourfold.inputs.labels.vocabulary import as_array
+from fourfold.metrics import intervals
+from fourfold.metrics.formulas import Counts, averaged, both_classes
+from fourfold.metrics.names import Metric
+
+_WHOLE_ROWS = ("subset_accuracy", "accuracy", "error_rate")
+
+
+class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
+    """Counts rows that have a set of true labels and a set of predicted ones.
+
+    Rows that are a `set` or `frozenset` name their labels. Anything else is a matrix of zeros and ones with
+    a column for each label. Averages cover every label, and `average="samples"` averages over the rows.
+
+    Args:
+        labels: A sequence of labels, or their number.
+        threshold: Read `y_pred` as a score for each label, predicted from this value up.
+        ignore: A value of `y_true` that leaves its cell out, such as -1 for "not annotated".
+        missing: "raise", or "skip" to drop rows with NaN or null and count them in `skipped`.
+
+    >>> import fourfold as ff
+    >>> tags = ff.MultiLabel(["cat", "dog"]).update([{"cat"}, {"cat", "dog"}], [{"cat"}, {"cat"}])
+    >>> tags.recall("samples"), tags.recall("macro"), tags.hamming_loss()
+    (0.75, 0.5, 0.25)
+    """
+
+    _multilabel = True
+
+    def __init__(
+        self,
+        labels: int | Iterable[Any],
+        *,
+        threshold: float | None = None,
+        ignore: Any = None,
+        missing: Literal["raise", "skip"] = "raise",
+    ) -> None:
+        self._rules = indicator_rules(labels, ignore, missing)
+        if self._rules.declared is None:
+            raise InputError("MultiLabel needs labels: a sequence of them, or their number")
+        self._vocabulary = self._rules.declared
+        self._threshold = None if threshold is None else threshold_setting(threshold)
+        super().__init__()
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The labels, in the order of the columns."""
+        return tuple(self._vocabulary.labels.tolist())
+
+    def counts(self) -> Counts:
+        """The named tuple `(tp, fp, fn, tn)` of per-label arrays, in the order of `labels`."""
+        with self._lock:
+            return Counts(*self._store().by_label(1)[:, 0].copy())
+
+    def subset_accuracy(self, *, zero_division: float | None = None) -> float:
+        """The share of rows in which every label is right."""
+        return self.compute("subset_accuracy", zero_division=zero_division)["subset_accuracy"]
+
+    def hamming_loss(self, *, zero_division: float | None = None) -> float:
+        """The share of all cells that are wrong."""
+        return self.compute("hamming_loss", zero_division=zero_division)["hamming_loss"]
+
+    # With an average, these take each label as a problem of two classes.
+    accuracy = per_class(
+        "accuracy", Metric("accuracy"), "Without an average, subset accuracy, as in scikit-learn"
+    )
+    error_rate = per_class(
+        "error_rate", Metric("error_rate"), "Without an average, the share of rows with some label wrong"
+    )
+    balanced_accuracy = per_class(
+        "balanced_accuracy",
+        Metric("balanced_accuracy"),
+        "Each label's balanced accuracy; by default the mean",
+    )
+    mcc = per_class("mcc", Metric("mcc"), "Each label's Matthews correlation; by default the mean")
+    kappa = per_class("kappa", Metric("kappa"), "Each label's Cohen's kappa; by default the mean")
+
+    def _settings(self) -> dict[str, Any]:
+        settings = self._rules.settings() | {"threshold": self._threshold}
+        del settings["positive"]
+        return settings
+
+    def _new_store(self, wrapped: bool) -> LabelCounts:
+        return LabelCounts(self._rules, self._vocabulary.size, self._threshold)
+
+    def _store(self) -> LabelCounts:
+        return self._settled().store  # type: ignore[return-value]
+
+    def _score_form(self) -> ScoreForm | None:
+        return (
+            None if self._threshold is None else ScoreForm("rank", -math.inf, math.inf, self._vocabulary.size)
+        )
+
+    def _decisions(self) -> Self:
+        return self
+
+    def _default_names(self) -> tuple[str, ...]:
+        return ("accuracy", "hamming_loss", "precision_macro", "recall_macro", "f1_macro")
+
+    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
+        return [self._per_class(metric, None, fill) for metric in metrics]
+
+    def _per_class(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None) -> Any:
+        with self._lock:
+            values = self._values(self._store(), 1, metric, fill, False, labels)[0]
+        return values if metric.average is None else float(values)
+
+    def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
+        return self._per_class(metric, labels, None)
+
+    @np.errstate(all="ignore")
+    def _values(
+        self,
+        store: LabelCounts,
+        parts: int,
+        metric: Metric,
+        fill: float | None,
+        warn: bool,
+        labels: Any = None,
+    ) -> Any:
+        formula, average = _resolve(metric)
+        if average != "samples":
+            counts = store.by_label(parts)[..., self._codes(labels)].astype(float)
+            values = averaged(formula, Counts(*counts), average, fill)
+            return (
+                values
+                if fill is not None or average is None
+                else np.where(counts.any((0, 2)), values, np.nan)
+            )
+        if labels is not None:
+            raise InputError(
+                'labels= cannot go with a mean over rows, such as average="samples": rows are '
+                'counted over all the labels. Choose "micro", "macro", "weighted" or None'
+            )
+        owners, by_row, totals = store.histogram()
+        values = formula(Counts(*by_row.T.astype(float)))
+        values = np.where(values == values, values, 0.0 if fill is None else fill)
+        defined = values == values
+        sums, weights = (np.bincount(owners[defined], (x * totals)[defined], parts) for x in (values, 1.0))
+        means = np.where(weights > 0, np.divide(sums, weights), np.nan if fill is None else fill)
+        return np.where(np.isinf(means), np.nan, means)
+
+    def _outcomes(
+        self, store: LabelCounts, parts: int, positive: Label | None
+    ) -> tuple[Array, Array, Counts]:
+        owners, by_row, totals = store.histogram()
+        sums = np.zeros((6, parts), totals.dtype)
+        np.add.at(sums[0], owners, totals * (by_row[:, 1] + by_row[:, 2] == 0))
+        np.add.at(sums[1], owners, totals)
+        return sums[0], sums[1], Counts(*sums[2:])
+
+    def _codes(self, labels: Iterable[Any] | None) -> "Array | slice":
+        if labels is None:
+            return slice(None)
+        listed = label_list(labels)
+        codes = self._vocabulary.find(as_array(listed))
+        if codes.min() < 0:
+            stranger = show(listed[codes.argmin()])
+            raise InputError(f"labels= has {stranger}, which is not among {self._rules.describe()}")
+        return codes
+
+    def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
+        formula, average = _resolve(metric)
+        if self._state.table.rows[0, WEIGHTED]:
+            raise intervals.unsupported("intervals assume unweighted rows, and these counts are weighted")
+        if average not in ("micro", "samples"):
+            raise intervals.unsupported(
+                f"a {average} average needs joint counts of the labels. Choose a micro or samples average"
+            )
+        estimate, count = self._per_class(metric, None, None), self.count
+        if metric.name in _WHOLE_ROWS and metric.average == "binary" and count:
+            return intervals.wilson(round(estimate * count), count, level)
+        # Whole rows are resampled, since their labels are not independent. Four imagined half rows, one of
+        # each outcome, keep the interval from having no width.
+        _, by_row, totals = self._store().histogram()
+        imagined = np.eye(4) + np.array([0, 0, 0, self._vocabulary.size - 1])
+        by_row, totals = np.concatenate([by_row, imagined]), np.append(totals, [0.5] * 4)
+
+        def statistic(draws: Array) -> Any:
+            if average == "micro":
+                return formula(Counts(*(draws @ by_row).T))
+            return averaged(formula, Counts(*by_row.T), "weighted", None, draws)
+
+        with np.errstate(all="ignore"):
+            return intervals.resampled(statistic, totals, estimate, level)
+
+
+def _resolve(metric: Metric) -> tuple[Callable[[Counts], Array], str | None]:
+    """A metric as a formula of counts, and the average to take of it."""
+    name, average = metric.name, metric.average
+    if metric.definition.basis == "label_sets" and average != "binary":
+        raise InputError(f"{name} covers all the labels and takes no average. Drop _{average}")
+    if name in _WHOLE_ROWS and average == "binary":
+        return lambda c: 1.0 * ((c.fp + c.fn > 0) == (name == "error_rate")), "samples"
+    if name == "hamming_loss":
+        metric, average = Metric("error_rate"), "micro"
+    if metric.definition.basis == "classes":
+        return lambda c: metric.definition.apply(both_classes(c)), "macro" if average == "binary" else average
+    if metric.definition.basis != "class":
+        raise InputError(f"{name} does not follow from a MultiLabel's counts. It needs scores")
+    if average == "binary":
+        raise InputError(
+            'there is no positive class, so choose average="micro", "macro", "weighted", "samples" or None '
+            '(in a name, as in "recall_macro")'
+        )
+    return metric.apply, average

@@ -1,0 +1,464 @@
+"""`Scores`: ranking, thresholds and calibration, from a sketch of the scores."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from fourfold._errors import InputError, show
+from fourfold._types import Array, Label
+from fourfold.accumulators.base import Leaf
+from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.engine.part_table import WEIGHTED
+from fourfold.accumulators.engine.reader import ScoreForm
+from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.methods import average_setting
+from fourfold.accumulators.scores.score_sums import ScoreSums
+from fourfold.accumulators.scores.settings import FLOAT32, Settings
+from fourfold.inputs.labels.rules import label_list, label_setting, threshold_setting
+from fourfold.inputs.labels.vocabulary import Vocabulary
+from fourfold.metrics import calibration, ranking, thresholds
+from fourfold.metrics.calibration import Losses
+from fourfold.metrics.formulas import Counts
+from fourfold.metrics.intervals import UNDEFINED, unsupported
+from fourfold.metrics.names import Metric, parse
+
+WIDE_BOUNDS = 0.01
+_OWN = ("ranking", "calibration")
+
+
+class Scores(Leaf, stored_as="Scores"):
+    """Keeps what ROC and PR curves, thresholds and calibration need of a model's scores, in fixed memory.
+
+    `y_pred` is one score for the positive class, or a score for each class. Results are exact while the
+    distinct scores fit in `max_bins`. Beyond that, `bounds` says how far off they can be.
+
+    Args:
+        labels: A sequence of labels, or their number. Without it, columns are the classes 0 to K - 1.
+        positive: The class that a binary score is for. It is 1 if the labels lie within {0, 1} or {-1, 1}.
+        kind: "probability", "logit", or "rank" for any other score, which has no calibration.
+        thresholds: Where counts stay exact at any size: by default 0.5, or 0 for logits. `compute` takes
+            metrics such as recall at the first.
+        multilabel: Whether a row has any number of true labels, given as in `MultiLabel`.
+        max_bins: The bins for each column. By default 32,768, and 524,288 for all columns together.
+        calibration_bins: The number of equal bins for `ece` and `calibration_curve`.
+        ignore: A true label whose rows are dropped, such as -100. For multilabel, it drops single cells.
+        missing: "raise", or "skip" to drop rows with NaN or null and count them in `skipped`.
+
+    >>> import fourfold as ff
+    >>> scores = ff.Scores().update([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+    >>> scores.roc_auc(), scores.best_threshold("f1"), scores.at(0.35).recall()
+    (0.75, 0.35, 1.0)
+    """
+
+    _most_rows = 2**53  # Bins hold floats.
+
+    def __init__(
+        self,
+        labels: int | Iterable[Any] | None = None,
+        *,
+        positive: Any = None,
+        kind: Literal["probability", "logit", "rank"] = "probability",
+        thresholds: float | Iterable[float] | None = None,
+        multilabel: bool = False,
+        max_bins: int | None = None,
+        calibration_bins: int = 10,
+        ignore: Any = None,
+        missing: Literal["raise", "skip"] = "raise",
+    ) -> None:
+        self._own = Settings(
+            labels, positive, kind, thresholds, multilabel, max_bins, calibration_bins, ignore, missing
+        )
+        self._rules, self._multilabel = self._own.rules, self._own.multilabel
+        super().__init__()
+
+    def _settings(self) -> dict[str, Any]:
+        return self._own.arguments()
+
+    def _new_store(self, wrapped: bool) -> ScoreSums:
+        return ScoreSums(self._own, wrapped)
+
+    def _score_form(self) -> ScoreForm:
+        columns = self._own.likeliest_columns()
+        return ScoreForm(self._own.kind, *self._own.range, columns if columns > 1 or self._multilabel else 0)
+
+    # The form.
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The class of each column. For binary scores it is (0, 1): the rest, and the positive class."""
+        with self._lock:
+            return (0, 1) if self._form() == "binary" else tuple(self._classes().labels.tolist())
+
+    @property
+    def positive(self) -> Label | None:
+        """The class that the binary metrics are about, if there is one."""
+        with self._lock:
+            return None if self._multilabel else self._rules.positive_among(self._classes())
+
+    def _form(self) -> str:
+        return "multilabel" if self._multilabel else "binary" if self._width() == 1 else "multiclass"
+
+    def _width(self) -> int:
+        """The number of columns, or before the first row the likeliest."""
+        return self._columns or self._own.likeliest_columns()
+
+    @property
+    def _columns(self) -> int:
+        """1 for binary scores, and 0 until a row is counted."""
+        return self._state.store.columns  # type: ignore[attr-defined,no-any-return]
+
+    def _current(self) -> ScoreSums:
+        store: Any = self._settled().store
+        return store if store.columns else store.opened(self._width())  # type: ignore[no-any-return]
+
+    @property
+    def _weighted(self) -> bool:
+        return bool(self._state.table.rows[0, WEIGHTED])
+
+    def _classes(self) -> Vocabulary:
+        return self._rules.declared or Vocabulary(np.arange(self._columns))
+
+    def _column(self, label: Any, argument: str = "label") -> int:
+        label = label_setting(label, argument)
+        if self._form() == "binary" and label == self.positive:
+            return 0
+        if not self._columns and self._width() == 1:
+            return 0
+        if self._form() == "binary":
+            raise InputError(
+                f"{argument} has {show(label)}, but the scores are for {show(self.positive)} alone"
+            )
+        if (column := self._classes().code(label)) < 0:
+            raise InputError(
+                f"{argument} has {show(label)}, which is not among the labels {show(self.labels)}"
+            )
+        return column
+
+    def _columns_for(self, label: Any) -> list[int]:
+        """The columns that a curve or threshold is about: one, or for multilabel all of them pooled."""
+        if label is None and self._form() != "multiclass":
+            return list(range(self._width()))
+        if label is None and self.positive is None:
+            raise InputError("there is no positive class. Name a class with label=, or set positive=")
+        return [self._column(self.positive if label is None else label)]
+
+    # Ranking.
+
+    def roc_auc(self, average: str | None = "binary", *, labels: Iterable[Any] | None = None) -> Any:
+        """The area under the ROC curve: how often a positive outranks a negative, with half for a tie.
+
+        Each class is taken against the rest. `average` is "binary" (the positive class), "micro", "macro",
+        "weighted", or None for an array with an entry for each column. `labels` picks the classes. One
+        without both positives and negatives is NaN, and is left out of a mean. Binary scores give one float
+        under any average, as in scikit-learn.
+        """
+        return self._rank(Metric("roc_auc", average_setting(average)), labels)
+
+    def average_precision(
+        self, average: str | None = "binary", *, labels: Iterable[Any] | None = None
+    ) -> Any:
+        """The sum of precision over the steps in recall, not interpolated. Arguments are as in `roc_auc`."""
+        return self._rank(Metric("average_precision", average_setting(average)), labels)
+
+    def ks(self, average: str | None = "binary", *, labels: Iterable[Any] | None = None) -> Any:
+        """Kolmogorov and Smirnov's widest gap between TPR and FPR. The rest is as in `roc_auc`."""
+        return self._rank(Metric("ks", average_setting(average)), labels)
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        """A guaranteed `(low, high)` around the exact "roc_auc", "average_precision" or "ks".
+
+        This is the error from binning; `interval` is that from sampling. The name may have an average.
+        """
+        metric = parse(name)
+        if metric.definition.basis != "ranking":
+            raise InputError(f"{name} is exact. Only roc_auc, average_precision and ks have bounds")
+        _, low, high = self._bounded(metric, None, None).tolist()
+        return low, high
+
+    def roc_curve(self, label: Any = None) -> tuple[Array, Array, Array]:
+        """`(fpr, tpr, thresholds)`, from (0, 0) at an infinite threshold. `label` picks a class or label."""
+        bins, sure = self._curve(label)
+        with np.errstate(all="ignore"):
+            fpr, tpr = (ranking.rate(np.append(0, c))[np.append(True, sure)] for c in bins[2:])
+        return fpr, tpr, np.append(np.inf, bins.low[sure])
+
+    def pr_curve(self, label: Any = None) -> tuple[Array, Array, Array]:
+        """`(precision, recall, thresholds)`, from the lowest threshold up, and ending in the point (1, 0)."""
+        bins, sure = self._curve(label)
+        with np.errstate(all="ignore"):
+            precision, recall = ranking.precision(bins)[sure], ranking.rate(bins.positives)[sure]
+        return np.append(precision[::-1], 1.0), np.append(recall[::-1], 0.0), bins.low[sure][::-1]
+
+    def _curve(self, label: Any) -> tuple[ranking.Bins, Array]:
+        with self._lock, np.errstate(over="ignore"):
+            bins = self._current().sketches.pooled(0, self._columns_for(label))
+            return bins, thresholds.sure_edges(bins, FLOAT32 in self._state.traits)
+
+    def _rank(
+        self,
+        metric: Metric,
+        labels: Iterable[Any] | None,
+        fill: float | None = None,
+        part: int = 0,
+        warn: bool = True,
+    ) -> Any:
+        value, low, high = self._bounded(metric, labels, fill, part)
+        if warn and metric.name != "ks" and (high - low > WIDE_BOUNDS).any():
+            warnings.warn(
+                f"binning leaves {metric.name} uncertain by more than {WIDE_BOUNDS}: see bounds(). "
+                "Raise max_bins, or clip outlying scores",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return value if metric.average is None and self._form() != "binary" else value.item()
+
+    def _bounded(
+        self, metric: Metric, labels: Iterable[Any] | None, fill: float | None, part: int = 0
+    ) -> Array:
+        """The value, and its lower and upper bound."""
+        with self._lock, np.errstate(all="ignore"):
+            store, columns = self._current(), self._covered(metric, labels)
+            groups = [columns] if metric.average == "micro" else [[column] for column in columns]
+            each = (store.sketches.pooled(part, group) for group in groups)
+            values = np.array([metric.apply(bins) if len(bins.low) else [math.nan] * 3 for bins in each])
+            if fill is not None:
+                values[np.isnan(values)] = fill
+            if metric.average is None:
+                return values.T
+            defined = ~np.isnan(values[:, 0])
+            if len(values) == 1 or not defined.any():
+                return np.asarray(values[0])
+            support = store.cells()[part, columns, :, 1].sum(1)[defined]
+            weighted = metric.average == "weighted" and support.any()
+            return np.asarray(np.average(values[defined], 0, support if weighted else None))
+
+    def _covered(self, metric: Metric, labels: Iterable[Any] | None) -> list[int]:
+        """The columns that a ranking metric is about."""
+        if metric.average == "samples":
+            raise InputError(
+                f'{metric.name} has no average over samples. Choose "micro", "macro" or "weighted"'
+            )
+        listed = None if labels is None else [self._column(label, "labels=") for label in label_list(labels)]
+        if metric.average == "binary" and self._form() != "binary":
+            if self.positive is None:
+                raise InputError(
+                    'there is no positive class, so choose average="micro", "macro", "weighted" or None '
+                    f'(in a name, as in "{metric.name}_macro")'
+                )
+            if listed is not None and self._column(self.positive) not in listed:
+                raise InputError('labels= leaves out the positive class. Choose average="macro", or None')
+            return [self._column(self.positive)]
+        ignored = -1
+        if self._rules.ignore is not None and metric.average is not None and self._form() == "multiclass":
+            ignored = self._classes().code(self._rules.ignore)
+        return listed or [column for column in range(self._width()) if column != ignored]
+
+    # Calibration.
+
+    def log_loss(self, label: Any = None) -> float:
+        """The mean of -log(the truth's probability). Multilabel cells are pooled unless `label` picks one."""
+        return float(self._calibrated(Metric("log_loss"), label))
+
+    def brier(self, label: Any = None) -> float:
+        """The mean squared error of the probabilities, summed over the classes if there are more than two."""
+        return float(self._calibrated(Metric("brier"), label))
+
+    def ece(self, label: Any = None) -> float:
+        """The expected calibration error: the mean gap in `calibration_curve`, weighted by the bins' rows."""
+        return float(self._calibrated(Metric("ece"), label))
+
+    def calibration_curve(self, label: Any = None) -> tuple[Array, Array]:
+        """The share of positives and the mean probability in each bin; for multiclass, of the top label."""
+        return calibration.curve(self._losses("calibration_curve", label).bins)
+
+    def _calibrated(self, metric: Metric, label: Any = None, parts: Any = 0) -> Any:
+        if metric.average != "binary" and self._own.kind != "rank":
+            raise InputError(
+                f"{metric.name} covers all the classes and takes no average. Drop _{metric.average}"
+            )
+        with np.errstate(all="ignore"):
+            value = metric.apply(self._losses(metric.name, label, parts))
+        return value if np.ndim(value) else float(value)
+
+    def _losses(self, name: str, label: Any, parts: Any = 0) -> Losses:
+        if self._own.kind == "rank":
+            raise InputError(f'{name} needs probabilities. Count with kind="probability" or "logit"')
+        with self._lock:
+            if label is not None and self._form() == "multiclass":
+                raise InputError(f"{name} covers all the classes together. Leave label= out")
+            return self._current().losses(parts, slice(None) if label is None else [self._column(label)])
+
+    # Thresholds.
+
+    def at(self, threshold: float | None = None, label: Any = None) -> Confusion:
+        """The `Confusion` when scores from `threshold` up are called positive.
+
+        It is exact at the declared `thresholds`, at any returned since the last change, and while the scores
+        fit in `max_bins`. Otherwise it is taken at the next bin's edge. The default is the first declared
+        threshold, or for multiclass the argmax. `label` picks one class against the rest; without it,
+        multilabel cells are pooled, and each counts as a row.
+        """
+        with self._lock, np.errstate(over="ignore"):
+            store, form, rules = self._current(), self._form(), self._rules
+            if threshold is None and label is None and form == "multiclass":
+                return self._decisions()  # type: ignore[no-any-return]
+            count, skipped = self._state.table.totals()
+            if form == "binary" and self.positive is None:
+                table = Confusion(**rules.settings())  # No row can have been counted.
+                table._state.table.rows[0] = 0, skipped, 0
+                return table
+            threshold = self._own.thresholds[0] if threshold is None else threshold_setting(threshold)
+            cells = self._cells_at(store, self._columns_for(label), threshold)
+            settings = {} if self._multilabel else rules.settings()
+            if form == "multiclass" and label is not None:
+                settings["positive"] = label
+            if self._multilabel:
+                count = count * len(self._columns_for(label)) if self._weighted else int(cells.sum())
+            table = Confusion(**settings, threshold=threshold)
+            table._fill(cells.astype(np.float64 if self._weighted else np.int64), count, skipped)
+            if not self._multilabel:
+                table._state.traits |= {k: v for k, v in self._state.traits.items() if k.endswith("labels")}
+            return table
+
+    def _cells_at(self, store: ScoreSums, columns: list[int], threshold: float) -> Array:
+        if threshold in self._own.thresholds:
+            return np.asarray(store.matrices(threshold, slice(1))[0, columns].sum(0))
+        narrow, at = FLOAT32 in self._state.traits, np.array([threshold])
+        each = [thresholds.counts_at(store.sketches.pooled(0, [column]), at, narrow) for column in columns]
+        tp, fp, fn, tn = np.sum(each, (0, 2))
+        return np.array([[tn, fp], [fn, tp]])
+
+    def best_threshold(
+        self,
+        name: str,
+        *,
+        at_least: Mapping[str, float] | None = None,
+        fp_cost: float | None = None,
+        fn_cost: float | None = None,
+        label: Any = None,
+    ) -> float:
+        """The threshold at which a metric such as "f1" is best, or "cost" is lowest. Costs default to 1.
+
+        `at_least` holds floors for other metrics, as in `{"precision": 0.9}`; if no threshold meets them
+        the error says how near one comes. Infinity calls nothing positive. `label` is as in `at`.
+        """
+        with self._lock, np.errstate(all="ignore"):
+            bins = self._current().sketches.pooled(0, self._columns_for(label))
+            return thresholds.best(bins, FLOAT32 in self._state.traits, name, at_least, fp_cost, fn_cost)
+
+    # Metrics by name.
+
+    def _decisions(self) -> Any:
+        if self._form() == "binary":
+            return self.at()
+        state, template = self._settled(), self._own.decisions(self._width())
+        counts = state.shared(self._current().decisions)
+        counts.traits = template._rules.traits | {k: v for k, v in state.traits.items() if k == "labels"}
+        return template._holding(counts)
+
+    def _by_counts(self) -> Any:
+        """`_decisions`, to be read at once under the lock."""
+        if self._form() == "binary":
+            return self.at()
+        counts = State((), self._current().decisions, {}, self._state.table)
+        return self._own.decisions(self._width())._holding(counts)
+
+    def _default_names(self) -> tuple[str, ...]:
+        suffix = "" if self._form() == "binary" else "_macro"
+        calibrated = () if self._own.kind == "rank" else ("log_loss", "brier", "ece")
+        return (
+            f"roc_auc{suffix}",
+            f"average_precision{suffix}",
+            *calibrated,
+            *self._by_counts()._default_names(),
+        )
+
+    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
+        by_counts = [metric for metric in metrics if not _is_own(metric)]
+        values = dict(
+            zip(by_counts, self._by_counts()._compute(by_counts, fill) if by_counts else (), strict=True)
+        )
+        for metric in metrics:
+            if metric.definition.basis == "ranking":
+                values[metric] = self._rank(metric, None, fill)
+            elif metric.definition.basis == "calibration":
+                value = self._calibrated(metric)
+                values[metric] = fill if fill is not None and math.isnan(value) else value
+        return [values[metric] for metric in metrics]
+
+    def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
+        if metric.definition.basis == "ranking":
+            value = self._bounded(metric, labels, None)[0]
+            return value if metric.average is None else float(value)
+        return self._calibrated(metric) if _is_own(metric) else self._by_counts()._measure(metric, labels)
+
+    def _values(
+        self, store: ScoreSums, parts: int, metric: Metric, fill: float | None, warn: bool
+    ) -> "Array | None":
+        if not store.columns:
+            return np.full(parts, self._compute([metric], fill)[0])
+        if not _is_own(metric):
+            template, counts = self._counts_of(store, parts)
+            return template._values(counts, parts, metric, fill, warn)  # type: ignore[no-any-return]
+        each = self._holding(State((), store, {}, self._state.table))
+        if metric.definition.basis == "ranking":
+            return np.array([each._rank(metric, None, fill, part, warn) for part in range(parts)], np.float64)
+        values = each._calibrated(metric, None, slice(parts))
+        return np.asarray(values if fill is None else np.where(values == values, values, fill))
+
+    def _outcomes(self, store: ScoreSums, parts: int, positive: Label | None) -> tuple[Array, Array, Counts]:
+        if not store.columns:
+            zeros = np.zeros((6, parts), np.int64)
+            return zeros[0], zeros[1], Counts(*zeros[2:])
+        template, counts = self._counts_of(store, parts)
+        return template._outcomes(counts, parts, positive)  # type: ignore[no-any-return]
+
+    def _counts_of(self, store: ScoreSums, parts: int) -> tuple[Any, Any]:
+        """The template and the store that answer for the counts of many parts."""
+        if store.columns > 1 or self._multilabel:
+            return self._own.decisions(store.columns), store.decisions
+        template = Confusion(**self._rules.settings(), threshold=self._own.thresholds[0])
+        counts = template._new_store(True)
+        counts.reserve(parts)
+        counts.fill(store.matrices(self._own.thresholds[0], slice(parts))[:, 0])
+        return template, counts
+
+    def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
+        if not _is_own(metric):
+            return self._by_counts()._interval(metric, level)  # type: ignore[no-any-return]
+        ranked = metric.definition.basis == "ranking"
+        if ranked:
+            columns = self._covered(metric, None)
+        else:
+            estimate, columns = (
+                self._calibrated(metric),
+                list(range(self._width() if self._multilabel else 1)),
+            )
+        if self._weighted:
+            raise unsupported("intervals assume unweighted rows, and these counts are weighted")
+        if not self.count:
+            return UNDEFINED
+        if len(columns) > 1:
+            raise unsupported(
+                "the scores of one row's classes are not independent, and are not kept together"
+            )
+        with np.errstate(all="ignore"):
+            given: Any = (
+                self._current().sketches.pooled(0, columns) if ranked else self._losses(metric.name, None)
+            )
+            if ranked:
+                estimate = metric.apply(given)[0] if len(given.low) else math.nan
+            low, high = (
+                UNDEFINED if math.isnan(estimate) else metric.definition.limits(given, estimate, level)
+            )
+        return low, min(high, 1.0) if metric.name == "brier" and self._width() <= 2 else high
+
+
+def _is_own(metric: Metric) -> bool:
+    """Whether a metric follows from the scores, and not from counts at a threshold."""
+    if metric.definition.basis == "top_k" and metric.option > 1:
+        raise InputError(f"Scores does not count top-k accuracy. Use Confusion(top_k=({metric.option},))")
+    return metric.definition.basis in _OWN

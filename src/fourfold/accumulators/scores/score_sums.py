@@ -1,0 +1,338 @@
+"""The store of a `Scores`: a sketch for each column, sums that stay exact, and a queue before them."""
+
+import copy
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array, Traits
+from fourfold.accumulators.confusion.stages import count_checked
+from fourfold.accumulators.engine.change import Change
+from fourfold.accumulators.engine.part_table import ONLY
+from fourfold.accumulators.engine.store import Move, Store, Sums
+from fourfold.accumulators.scores import stages
+from fourfold.accumulators.scores.settings import Columns, Settings
+from fourfold.accumulators.scores.sketches import Sketches
+from fourfold.accumulators.scores.stages import Queue
+from fourfold.inputs.forms import Unplanned
+from fourfold.inputs.plan import Example, Stage
+from fourfold.inputs.rows import Rows
+from fourfold.kernels import scoring
+from fourfold.kernels.hashing import ranks
+from fourfold.metrics.calibration import Losses
+from fourfold.state.format import Dump, part_sums, require
+
+_COLUMNS = "columns of scores"  # A trait.
+_SHORTEST_QUEUE, _LONGEST_QUEUE = 1 << 16, 1 << 21
+"""In scores. Emptying a queue rewrites the bins that it touches, so it grows with them."""
+_BLOCK = 1 << 14
+"""Scores whose terms stay in the cache, and whose plain sums do not drift."""
+_NEEDED = {"ranking": ("sketches", "cells"), "calibration": ("outcomes", "losses")}
+
+
+class ScoreSums(Store):
+    """Its members come with the first row, which settles the number of `columns`.
+
+    "cells" are negatives and positives by column and by the number of declared thresholds passed. "outcomes"
+    and "losses" are as `sum_terms` leaves them, for each column; one for multiclass; none for ranks.
+    """
+
+    block_values = 1 << 18
+
+    def __init__(self, settings: Settings, wrapped: bool) -> None:
+        self.settings, self.wrapped, self.repays_threads = settings, wrapped, not wrapped
+        self.columns = self._parts = self._expected = 0
+        self._members: dict[str, Any] = {}
+        self._queue: tuple[tuple[Any, ...], Queue] | None = None
+
+    def empty(self, wrapped: bool | None = None) -> Self:
+        return type(self)(self.settings, self.wrapped if wrapped is None else wrapped)
+
+    def for_batch(self, rows: int, weighted: bool) -> Self:
+        new = self.opened(self.columns) if self.columns else self.empty()
+        new._expected = rows * self.wrapped
+        return new
+
+    def opened(self, columns: int, names: Collection[str] | None = None, parts: int = 1) -> Self:
+        """An empty store with its members, or with some of them."""
+        new, settings = self.empty(), self.settings
+        new.columns, bins, problems = columns, settings.calibration_bins, self._problems(columns)
+        members: dict[str, Any] = {
+            "cells": Sums(columns * (len(settings.thresholds) + 1) * 2),
+            "outcomes": Sums(problems * bins * 2),
+            "losses": Sums(problems * (4 + bins), floating=True),
+            "sketches": Sketches(columns, settings.bins_for(columns), settings.kind == "probability"),
+        }
+        if columns > 1 or settings.multilabel:
+            members["decisions"] = settings.decisions(columns)._new_store(self.wrapped)
+        new._members = {name: member for name, member in members.items() if names is None or name in names}
+        new.reserve(parts)
+        return new
+
+    def _problems(self, columns: int) -> int:
+        return 0 if self.settings.kind == "rank" else columns if self.settings.multilabel else 1
+
+    def only(self, bases: Collection[str]) -> Self:
+        view = copy.copy(self)
+        names = {name for basis in bases for name in _NEEDED.get(basis, ("cells", "decisions"))}
+        view._members = {name: member for name, member in self._members.items() if name in names}
+        return view
+
+    def reserve(self, parts: int) -> None:
+        for member in self._members.values():
+            member.reserve(parts)
+        self._parts = max(parts, self._parts)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(member.nbytes for member in self._members.values())
+
+    # Reading.
+
+    @property
+    def sketches(self) -> Sketches:
+        return self._members["sketches"]  # type: ignore[no-any-return]
+
+    @property
+    def decisions(self) -> Any:
+        return self._members["decisions"]
+
+    def cells(self) -> Array:
+        """A view of shape (parts, columns, thresholds passed, truth)."""
+        values = self._members["cells"].values
+        return values.reshape(len(values), self.columns, len(self.settings.thresholds) + 1, 2)  # type: ignore[no-any-return]
+
+    def matrices(self, threshold: float, parts: slice) -> Array:
+        """The fourfold table of each part and column at a declared threshold."""
+        cells, below = self.cells()[parts], sorted(self.settings.thresholds).index(threshold) + 1
+        return np.stack([cells[:, :, :below].sum(2), cells[:, :, below:].sum(2)], -1)
+
+    def losses(self, parts: Any, problems: Any) -> Losses:
+        """Of one part or a slice of them, with some columns pooled."""
+        bins, size = self.settings.calibration_bins, self._problems(self.columns)
+        sums, outcomes = self._members["losses"].values[parts], self._members["outcomes"].values[parts]
+        sums = sums.reshape(*sums.shape[:-1], size, 4 + bins)[..., problems, :].sum(-2)
+        outcomes = outcomes.reshape(*sums.shape[:-1], size, bins, 2)[..., problems, :, :].sum(-3)
+        curve = np.concatenate([outcomes, sums[..., 4:, None]], -1)
+        return Losses._make([*np.moveaxis(sums[..., :4], -1, 0), curve])
+
+    # Counting.
+
+    def check_form(self, columns: int, traits: Traits) -> None:
+        kept = Columns(self.settings, columns).kept
+        if (before := traits.get(_COLUMNS, self.columns or kept)) != kept:
+            raise InputError(
+                f"y_pred has {_describe(columns or 1)} a row, but earlier rows had {_describe(before)}. "
+                "Keep to one form"
+            )
+
+    def plan(self, example: Example, traits: Traits, rows: Array) -> Stage:
+        if Columns(self.settings, example.columns).kept != self.columns:
+            raise Unplanned
+        return stages.plan(self.settings, example, traits, rows, self._room)
+
+    def admit(self, rows: Rows, traits: Traits) -> None:
+        example = Example(*stages.check(self.settings, rows, traits), None, rows.parts is not None)
+        traits[_COLUMNS] = columns = Columns(self.settings, rows.columns).kept
+        if not self.columns:
+            self.columns, self._members = columns, self.opened(columns, None, self._parts)._members
+        stages.queue_checked(
+            self.settings, example, rows.parts, np.zeros((self._parts, 3), np.int64), self._room
+        )
+
+    def _room(self, sort: tuple[Any, ...], more: int) -> Queue:
+        held = self._queue
+        if held is not None and held[0] == sort and held[1].used.item(0) + more <= len(held[1].scores):
+            return held[1]
+        wanted = max(self.sketches.held, self._expected * self.columns)
+        longest = max(min(max(wanted, _SHORTEST_QUEUE), _LONGEST_QUEUE) // self.columns, more)
+        if held is not None and (held[0] != sort or held[1].used.item(0) + more > longest):
+            self._flush(held[1])
+            if held[0] == sort and len(held[1].scores) >= longest:
+                return held[1]
+        used = 0 if held is None else held[1].used.item(0)
+        length = min(
+            max(4 * (used + more), self._expected, 0 if held is None else len(held[1].scores)), longest
+        )
+        shapes = [
+            (length, self.columns if self.settings.multilabel else 1),
+            (length, self.columns),
+            length,
+            length,
+        ]
+        arrays: Any = (
+            None if kind is None else np.empty(n, kind) for n, kind in zip(shapes, sort, strict=True)
+        )
+        queue = Queue(np.array([used]), *arrays)
+        for new, old in zip(queue[1:], held[1][1:], strict=True) if held is not None and used else ():
+            if new is not None:
+                new[:used] = old[:used]
+        self._queue = sort, queue
+        return queue
+
+    def settle(self) -> None:
+        if self._queue is not None:
+            self._flush(self._queue[1])
+            self._queue = None
+
+    def _flush(self, queue: Queue) -> None:
+        if not (used := queue.used.item(0)):
+            return
+        codes, scores, weight, groups = (None if column is None else column[:used] for column in queue[1:])
+        targets, change = ONLY, Change()
+        if groups is not None and 16 * self._parts <= used:
+            targets = np.arange(self._parts)
+        elif groups is not None:
+            groups, examples = ranks([groups])
+            targets = queue.parts[examples]
+        self._prepare_rows(targets, groups, codes, scores, weight, change)
+        change.do(queue.used.fill, 0)
+        change.commit()
+
+    def _prepare_rows(
+        self, targets: Array, groups: Any, codes: Any, scores: Any, weight: Any, change: Change
+    ) -> None:
+        settings, members, size = self.settings, self._members, len(targets)
+        multiclass = self.columns > 1 and not settings.multilabel
+        truth = (codes == np.arange(self.columns, dtype=codes.dtype)).view(np.uint8) if multiclass else codes
+        ranked = scoring.log_odds(scores) if multiclass and settings.kind == "logit" else scores
+        bins, problems = settings.calibration_bins, self._problems(self.columns)
+        with np.errstate(over="ignore"):
+            cuts = np.sort(settings.thresholds).astype(ranked.dtype).astype(np.float64)
+        shapes = {
+            "cells": (self.columns, len(cuts) + 1, 2),
+            "losses": (problems, 4 + bins),
+            "outcomes": (problems, bins, 2),
+        }
+        totals: Any = None
+        kinds = (None if weight is None else weight.dtype, None if groups is None else groups.dtype)
+        step = max(_BLOCK, sum(members[name].values.shape[1] for name in shapes) * size) // self.columns + 1
+        for start in range(0, len(scores), step):
+            block = slice(start, start + step)
+            optional = [None if column is None else column[block] for column in (weight, groups)]
+            cells, losses, outcomes = sums = [np.zeros((size, *shape)) for shape in shapes.values()]
+            scoring.count_between[(ranked.dtype, *kinds)](ranked[block], truth[block], *optional, cuts, cells)
+            if problems:
+                terms = self._terms(scores[block], ranked[block], truth[block], multiclass)
+                scoring.sum_terms[kinds](*terms, *optional, losses, outcomes)
+            totals = sums if totals is None else [a + b for a, b in zip(totals, sums, strict=True)]
+        for name, total in zip(shapes, totals, strict=True):
+            dtype = np.int64 if weight is None and name != "losses" else np.float64
+            members[name].prepare_terms(targets, total.reshape(size, -1).astype(dtype, copy=False), change)
+        self.sketches.prepare_rows(targets, groups, ranked, truth, weight, change)
+        if "decisions" in members:
+            counts = self.decisions.for_batch(len(scores), weight is not None)
+            counts.reserve(size)
+            if multiclass:
+                count_checked(counts, codes.ravel().astype(np.int64), scores, weight, groups)
+            else:
+                counts.count_checked(truth, scores, weight, groups)
+            self.decisions.prepare_add(
+                counts, Move(np.arange(size), None, targets, weight is not None), change
+            )
+
+    def _terms(self, scores: Array, ranked: Array, truth: Array, multiclass: bool) -> tuple[Array, Array]:
+        """The top label is that of the scores as given, as in `Confusion`. Log-odds can round into a tie."""
+        cells = np.empty((3, ranked.size))
+        kernel = scoring.probability_terms if self.settings.kind == "probability" else scoring.logit_terms
+        kernel[ranked.dtype](ranked.ravel(), truth.ravel(), cells)
+        if not multiclass:
+            return cells, truth.ravel()
+        terms, right = np.empty((3, len(scores))), np.empty(len(scores), np.uint8)
+        scoring.multiclass_terms[scores.dtype](scores, truth, cells, terms, right)
+        return terms, right
+
+    # Adding and saving.
+
+    def prepare_add(self, other: Self, move: Move, change: Change) -> None:
+        members = self._members
+        if other.columns and not self.columns:
+            members = self.opened(other.columns, other._members, self._parts)._members
+            change.set(self, columns=other.columns, _members=members)
+        elif other.columns not in (0, self.columns):
+            raise move.error(
+                f"cannot merge: one has {_describe(self.columns)} a row and the other "
+                f"{_describe(other.columns)}. Count both from data of the same form"
+            )
+        for name, member in other._members.items():
+            members[name].prepare_add(member, move, change)
+
+    def dump(self, parts: int) -> Dump:
+        if not self.columns:
+            return Dump()
+        (sizes, bins), cells = self.sketches.dump(parts), self.cells()[:parts]
+        problems, width = parts * self._problems(self.columns), self.settings.calibration_bins
+        losses = self._members["losses"].values[:parts].reshape(problems, 4 + width)
+        arrays = {
+            "sizes": sizes,
+            "edges": bins[:, :2].view(np.int64),  # As bits, so that they are compared exactly.
+            "counts": bins[:, 2:].astype(cells.dtype),
+            "cells": cells.reshape(-1, *cells.shape[2:]),
+            "losses": losses[:, :4],
+            "calibration": self._members["outcomes"].values[:parts].reshape(problems, width, 2),
+            "confidence": losses[:, 4:],
+        }
+        return Dump({}, arrays, [self.decisions.dump(parts)] if "decisions" in self._members else [])
+
+    def restore(self, dump: Dump, counts: Array, weighted: "Array | None") -> bool:
+        parts, settings = len(counts), self.settings
+        self.reserve(parts)
+        require(
+            counts.sum(dtype=float) <= 2**53 and counts.any() == ("edges" in dump.arrays),
+            "its count is wrong",
+        )
+        if not counts.any():
+            return False
+        columns = len(dump.array("sizes", "i", None)) // parts
+        given, declared = columns if columns > 1 or settings.multilabel else 0, settings.rules.declared
+        fits = columns and (not given or declared is None or declared.size == given)
+        require(
+            bool(fits and Columns(settings, given).kept == columns), "its columns contradict its settings"
+        )
+        edges, (low, high) = dump.array("edges", "i", None, 2).view(np.float64), settings.range
+        require(
+            bool(((edges >= low) & (edges <= high) & ~((edges == 0) & np.signbit(edges))).all()),
+            "a score is out of range",
+        )
+        sizes, amounts = (
+            dump.sizes("sizes", parts * columns, len(edges)),
+            dump.counts("counts", len(edges), 2),
+        )
+        problems, bins = self._problems(columns), settings.calibration_bins
+        cells = dump.counts("cells", parts * columns, len(settings.thresholds) + 1, 2)
+        outcomes = dump.counts("calibration", parts * problems, bins, 2)
+        losses = np.hstack(
+            [dump.counts("losses", parts * problems, 4), dump.counts("confidence", parts * problems, bins)]
+        )
+        require(amounts.dtype == cells.dtype == outcomes.dtype, "it is weighted only in part")
+
+        floats = amounts.dtype.kind == "f"
+        loose = (np.full(parts, floats) if weighted is None else weighted)[:, None]
+        classes = part_sums(amounts.astype(np.float64), sizes).reshape(parts, columns, 2)
+        rows, slack = classes.sum(2), (1e-6 * loose, 1e-290 * loose)
+        consistent = np.isclose(
+            classes.reshape(parts, -1), cells.sum(1, float).reshape(parts, -1), *slack
+        ).all()
+        consistent &= np.isclose(
+            outcomes.sum((1, 2), float).reshape(parts, problems), rows[:, :problems], *slack
+        ).all()
+        consistent &= (
+            (rows <= counts[:, None] if settings.multilabel else rows == counts[:, None]) | loose
+        ).all()
+        consistent &= (amounts.any(1) | loose.ravel().repeat(columns).repeat(sizes)).all()
+        require(bool(consistent), "its counts do not add up to its rows")
+
+        self.columns, self._members = columns, self.opened(columns, ("sketches", "decisions"), parts)._members
+        for name, values in (("cells", cells), ("outcomes", outcomes), ("losses", losses.astype(float))):
+            self._members[name] = Sums(0, name == "losses", values.reshape(parts, values.size // parts))
+        self.sketches.restore(sizes, np.hstack([edges, amounts]))
+        require(len(dump.children) == ("decisions" in self._members), "it lacks the counts of whole rows")
+        for child in dump.children:
+            require(self.decisions.restore(child, counts, weighted) == floats, "it is weighted only in part")
+        return floats
+
+
+def _describe(columns: object) -> str:
+    return "one score" if columns == 1 else f"{columns} scores"

@@ -1,0 +1,192 @@
+"""The positives and negatives at each score, in a bounded number of bins for each part and column."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.accumulators.engine.change import Change
+from fourfold.accumulators.engine.store import Move
+from fourfold.kernels import sketch
+from fourfold.metrics.ranking import Bins
+from fourfold.state.format import require
+
+_START, _SIZE, _SHIFT = range(3)
+_ROUND = 1 << 17
+"""Bins that are pooled at a time."""
+_POWERS = 2 ** np.arange(64, dtype=np.uint64)
+
+
+class Sketches:
+    """A sketch drops the fewest low bits of each score's key that leave at most `most` bins.
+
+    That number, its shift, depends only on the set of scores, so their order cannot matter. The bins of all
+    sketches lie in one array, each sketch's together and sorted. One that changes is written anew after
+    the others, so that nothing is overwritten before the change is made.
+    """
+
+    def __init__(self, columns: int, most: int, mirrored: bool) -> None:
+        self.columns, self.most, self.mirrored = columns, most, mirrored
+        self._spans: Array = np.zeros((0, 3), np.int64)
+        self._bins: Array = np.empty((0, 4))
+        self._end = self.held = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._spans.nbytes + self._bins.nbytes
+
+    def reserve(self, parts: int) -> None:
+        if parts * self.columns > len(self._spans):
+            spans = np.zeros((parts * self.columns, 3), np.int64)
+            spans[: len(self._spans)] = self._spans
+            self._spans = spans
+
+    def pooled(self, part: int, columns: list[int]) -> Bins:
+        """The bins of some columns together, as finely as the coarsest allows."""
+        source, spans = self, self._spans[[part * self.columns + column for column in columns]]
+        if len(columns) != 1:
+            source = self._summed(spans, np.zeros(len(spans), np.int64), 1, None, 2**31)
+            spans = source._spans
+        start, size, _ = spans[0].tolist()
+        return Bins.ascending(source._bins[start : start + size, :2], source._bins[start : start + size, 2:])
+
+    def _of(self, parts: Array) -> Array:
+        return (
+            parts if self.columns == 1 else (parts[:, None] * self.columns + np.arange(self.columns)).ravel()
+        )
+
+    # Adding.
+
+    def prepare_rows(
+        self, targets: Array, groups: Any, scores: Array, truth: Array, weight: Any, change: Change
+    ) -> None:
+        """Add (row, column) scores to the parts `targets[groups]`. A truth of 2 leaves a cell out."""
+        ends, entries = (
+            np.zeros(2 * len(targets) * self.columns + 1, np.int64),
+            np.empty(scores.size, scores.dtype),
+        )
+        amounts = None if weight is None else np.empty(scores.size)
+        deal = sketch.deal_rows[scores.dtype, _dtype(weight), _dtype(groups)]
+        deal(scores, truth, weight, groups, ends, entries, amounts)
+        _sort(ends[:-1], entries, amounts)
+        self._prepare_runs(self._of(targets), 0, ends[:-1], entries, amounts, change)
+
+    def prepare_add(self, other: Self, move: Move, change: Change) -> None:
+        spans, targets = other._spans[other._of(move.sources)], self._of(move.targets)
+        factors = None if move.factors is None else move.factors.repeat(self.columns)
+        if move.groups is not None:
+            other = other._summed(spans, other._of(move.groups), len(targets), factors, self.most)
+            spans, factors = other._spans.copy(), None
+        if factors is None and not self._spans[targets, _SIZE].any():
+            self._prepare_bins(targets, spans, _packed(other._bins, spans), change)
+        else:
+            self._prepare_sketches(other, spans, np.arange(len(spans)), targets, factors, change)
+
+    def _summed(self, spans: Array, groups: Array, size: int, factors: Any, most: int) -> Self:
+        """Some sketches summed by group, a few at a time, so that it takes little room."""
+        sums, order = type(self)(1, most, self.mirrored), groups.argsort(kind="stable")
+        sums.reserve(size)
+        rounds = spans[order, _SIZE].cumsum() // (_ROUND if most < 2**31 else most)
+        for chosen in np.split(order, np.flatnonzero(np.diff(rounds)) + 1) if len(order) else ():
+            first, change = groups[chosen[0]], Change()
+            targets = np.arange(first, groups[chosen[-1]] + 1)
+            own = None if factors is None else factors[chosen]
+            sums._prepare_sketches(self, spans[chosen], groups[chosen] - first, targets, own, change)
+            change.commit()
+        return sums
+
+    def _prepare_sketches(
+        self, other: Self, spans: Array, groups: Array, targets: Array, factors: Any, change: Change
+    ) -> None:
+        sizes, shifts = np.zeros((2, len(targets)), np.int64)
+        np.add.at(sizes, groups, spans[:, _SIZE])
+        np.maximum.at(shifts, groups, spans[:, _SHIFT])
+        ends = (runs := sizes.repeat(2)).cumsum() - runs
+        entries, amounts = np.empty((2, int(runs.sum())))
+        sketch.deal_bins[_dtype(factors),](other._bins, spans, groups, factors, ends, entries, amounts)
+        if len(groups) > len(targets):
+            _sort(ends, entries, amounts)
+        self._prepare_runs(targets, shifts, ends, entries, amounts, change)
+
+    def _prepare_runs(
+        self, targets: Array, shifts: Any, ends: Array, entries: Array, amounts: Any, change: Change
+    ) -> None:
+        spans = self._spans[targets]
+        np.maximum(spans[:, _SHIFT], shifts, out=spans[:, _SHIFT])
+        sizes = spans[:, _SIZE] + ends[1::2]
+        sizes[1:] -= ends[1:-1:2]
+        out = np.empty((int(np.minimum(sizes, self.most).sum() + max(sizes.max() - self.most, 0)), 4))
+        merge = sketch.merge_runs[entries.dtype, _dtype(amounts)]
+        size = merge(self._bins, spans, ends, entries, amounts, self.most, self.mirrored, out)
+        self._prepare_bins(
+            targets, spans, out[:size] if 4 * size > 3 * len(out) else out[:size].copy(), change
+        )
+
+    def _prepare_bins(self, targets: Array, spans: Array, new: Array, change: Change) -> None:
+        """Let the targets be the sketches that lie in `new`, in turn. Both arrays are taken over."""
+        others = self.held - int(self._spans[targets, _SIZE].sum())
+        bins, start, table = self._bins, self._end, self._spans
+        if not others:
+            bins, start = new, 0
+        elif start + len(new) > len(bins):
+            table = table.copy()
+            table[targets, _SIZE] = 0
+            bins, start = np.empty(((others + len(new)) * 3 // 2, 4)), others
+            _packed(self._bins, table, bins[:others])
+            table[:, _START] = table[:, _SIZE].cumsum() - table[:, _SIZE]
+        if bins is not new:
+            bins[start : start + len(new)] = new
+        spans[:, _START] = start + spans[:, _SIZE].cumsum() - spans[:, _SIZE]
+        change.do(table.__setitem__, targets, spans)
+        change.set(self, _spans=table, _bins=bins, _end=start + len(new), held=others + len(new))
+
+    # Saving.
+
+    def dump(self, parts: int) -> tuple[Array, Array]:
+        """The number of bins in each sketch, and the bins."""
+        spans = self._spans[: parts * self.columns]
+        return spans[:, _SIZE], _packed(self._bins, spans)
+
+    def restore(self, sizes: Array, bins: Array) -> None:
+        """The inverse of `dump`. Only the range of each value is checked already."""
+        keys = np.empty((len(bins), 2), np.int64)
+        sketch.to_keys(bins[:, :2].ravel(), self.mirrored, keys.ravel())
+        (low, high), owners = keys.T, np.arange(len(sizes)).repeat(sizes)
+        # The shift is the least that fits, so some bin holds two keys that differ in its top dropped bit.
+        widths, shifts = (
+            _POWERS.searchsorted((low ^ high).view(np.uint64), "right"),
+            np.zeros(len(sizes), np.int64),
+        )
+        np.maximum.at(shifts, owners, widths)
+        require(bool((shifts < 64).all() and (sizes <= self.most).all()), "its bins are too wide or too many")
+        own = shifts[owners]
+        apart = (high[:-1] >> own[1:] < low[1:] >> own[1:]) | (owners[1:] > owners[:-1])
+        require(bool((low <= high).all() and apart.all()), "its bins are out of order")
+        finer = sizes + np.bincount(owners[widths == own], minlength=len(sizes))
+        require(bool(((shifts == 0) | (finer > self.most)).all()), "its bins are wider than they need be")
+        self._spans, self._bins = np.column_stack([sizes.cumsum() - sizes, sizes, shifts]), bins
+        self._end = self.held = len(bins)
+
+
+def _dtype(array: "Array | None") -> Any:
+    return None if array is None else array.dtype
+
+
+def _packed(bins: Array, spans: Array, out: "Array | None" = None) -> Array:
+    """A copy of the bins of some sketches, one after another."""
+    out = np.empty((int(spans[:, _SIZE].sum()), 4)) if out is None else out
+    sketch.pack(bins, spans, out)
+    return out
+
+
+def _sort(ends: Array, entries: Array, amounts: "Array | None") -> None:
+    sizes = np.diff(ends, prepend=0)
+    long = sizes > sketch.SHORT_RUN
+    for end, size in zip(ends[long].tolist(), sizes[long].tolist(), strict=True):
+        run = entries[end - size : end]
+        if amounts is None:
+            run.sort()
+        else:
+            order = run.argsort()
+            run[:], amounts[end - size : end] = run.take(order), amounts[end - size : end].take(order)
+    sketch.sort_short_runs[entries.dtype, _dtype(amounts)](ends, entries, amounts)

@@ -1,0 +1,138 @@
+"""From the keys of slices to their codes, and how many slices there may be."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError, MergeError, show
+from fourfold._types import Array, Traits
+from fourfold.accumulators.base import SEVERAL_BUCKETS
+from fourfold.accumulators.engine.part_table import Arrival, Axis, PartTable
+from fourfold.accumulators.engine.state import State
+from fourfold.inputs.containers.adapters import OPENERS
+from fourfold.inputs.labels.lookup import Encoder, Lookup
+from fourfold.inputs.labels.vocabulary import Vocabulary, as_label
+from fourfold.inputs.rows import Rows
+from fourfold.kernels.checking import DROPPED
+from fourfold.kernels.hashing import ranks
+from fourfold.state.format import Dump, require
+
+_FIELDS = "slice fields"  # A trait.
+
+
+class KeyAxis(Axis):
+    keyword = "by"
+
+    def __init__(self, max_slices: int) -> None:
+        self.max_slices = max_slices
+
+    def open(self, keys: dict[str, Any], columns: dict[str, Any]) -> None:
+        if "by" not in keys:
+            raise InputError("Sliced needs by=, the key of each row. For a missing key pass None")
+        by = keys.pop("by")
+        if type(by) is np.ndarray:
+            columns["by"] = by
+        elif not isinstance(by, Mapping):
+            columns["by"] = OPENERS[type(by)](by, "by")
+        elif not by:
+            raise InputError("by is an empty dict. Give it at least one array")
+        else:
+            for field, values in by.items():
+                name = f"by[{field!r}]"
+                columns[name] = values if type(values) is np.ndarray else OPENERS[type(values)](values, name)
+
+    def place(self, keys: dict[str, Any]) -> tuple[Any, ...] | None:
+        by, place = keys.pop("by", ()), ()
+        for name, key in (
+            ((f"by[{field!r}]", key) for field, key in by.items()) if type(by) is dict else [("by", by)]
+        ):
+            if key is not None and type(key) is not str and (key := as_label(key)) is None:
+                return None
+            place += (name, key)  # type: ignore[assignment]
+        return place or None
+
+    def check_fields(self, names: list[str], traits: Traits) -> None:
+        fields = ", ".join(names)
+        if traits.setdefault(_FIELDS, fields) != fields:
+            raise InputError(
+                f"the keys are {fields}, but were {traits[_FIELDS]}. Pass the same fields in the same order"
+            )
+
+    def plan(self, example: Any, keys: Vocabulary, codes: "Array | None" = None) -> Encoder:
+        codes = np.arange(keys.size + 1) if codes is None else codes
+        return Lookup(keys, codes[1:], missing=codes.item(0)).plan(example)
+
+    def admit(
+        self, rows: Rows, name: str, keys: Vocabulary, traits: Traits, leave: Callable[[Array], None] | None
+    ) -> tuple[Array, Vocabulary]:
+        column, codes = rows.keys[name], np.zeros(rows.size, np.int64)
+        known, gaps = (
+            Rows(column, column, None, None, rows.shape, rows.origin, kept=rows.kept),
+            column.missing(),
+        )
+        if gaps is not None:
+            known.keep(~gaps)
+        if known.size:
+            values, names = known.labels(name, known.truth, traits, f"slice keys in {name}")
+            keys = keys.extended(values if names is None else names)
+            found = keys.find(values) if names is None else keys.find(names)[values]
+            codes[slice(None) if gaps is None else ~gaps] = found + 1
+        return codes, keys
+
+    def check_room(self, arrival: Arrival, new: Array) -> None:
+        """Within a window, `max_slices` bounds each bucket on its own."""
+        table, own = arrival.table, arrival.table.positions("by")
+        if math.prod(arrival.keys[at].size + 1 for at in own) <= self.max_slices:
+            return
+        if arrival.error is MergeError and SEVERAL_BUCKETS in arrival.traits:
+            return
+        held = table.index.keys
+        if own[0]:
+            new = new[:, new[0] > DROPPED]
+            held = held[:, np.isin(held[0], new[0])]
+        if (excess := self._excess(held[: own[-1] + 1], new[: own[-1] + 1], own[0])) is not None:
+            slices, codes = excess
+            key = tuple(
+                None if not codes[at] else arrival.keys[at].labels.tolist()[codes[at] - 1] for at in own
+            )
+            raise arrival.error(
+                f"by would make {slices:,} slices, and max_slices is {self.max_slices:,}: there is no "
+                f"room for {show(key[0] if arrival.traits.get(_FIELDS) == 'by' else key)}. "
+                "Use coarser keys, or raise max_slices"
+            )
+
+    def _excess(self, held: Array, new: Array, in_buckets: int) -> tuple[int, Array] | None:
+        """The number of slices where there would be too many, and the coordinates of one that has no room."""
+        if not new.shape[1]:
+            return None
+        both = np.concatenate([held, new], 1)
+        numbers, examples = ranks(both)
+        slices, fresh = both[:, examples], np.ones(len(examples), bool)
+        fresh[numbers[: held.shape[1]]] = False
+        groups = ranks([slices[0]])[0] if in_buckets else np.zeros(len(examples), np.int64)
+        sizes = np.bincount(groups)
+        if not len(over := np.flatnonzero(fresh & (sizes[groups] > self.max_slices))):
+            return None
+        over, size = over[groups[over] == groups[over[0]]], int(sizes[groups[over[0]]])
+        return size, slices[:, over[max(len(over) - (size - self.max_slices), 0)]]
+
+    def restore(self, table: PartTable, dump: Dump, traits: Traits) -> None:
+        if not (own := table.positions("by")):
+            require(
+                not table.size or (table.fields == ("time",) and not len(table.kept())), "it lacks its keys"
+            )
+            return
+        require(
+            _FIELDS in traits and (traits[_FIELDS] != "by" or len(own) == 1), "a slice's key is malformed"
+        )
+        keys = table.index.keys[: own[-1] + 1, table.kept() if own[0] else slice(None)]
+        fits = SEVERAL_BUCKETS in traits or self._excess(keys[:, :0], keys, own[0]) is None
+        require(fits, "it has too many slices")
+
+
+def slices_of(state: State, parts: Array) -> tuple[Array, list[Any]]:
+    """Number some parts by their slice, in sorted order, and list the slices' keys."""
+    groups, keys = state.table.group("by", parts)
+    return groups, [key for (key,) in keys] if state.traits.get(_FIELDS) == "by" else keys

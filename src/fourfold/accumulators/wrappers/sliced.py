@@ -1,0 +1,102 @@
+"""`Sliced`: one accumulator for each segment of the data."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError, show
+from fourfold.accumulators.base import A
+from fourfold.accumulators.parts import Parts
+from fourfold.accumulators.wrappers.key_axis import KeyAxis, slices_of
+from fourfold.accumulators.wrappers.wrapper import Wrapper
+from fourfold.metrics.names import parse
+
+
+class Sliced(Wrapper[A], Mapping[Any, A], stored_as="Sliced"):
+    """Counts each row under its key: `update(y_true, y_pred, by=keys)`.
+
+    `by` is one array of integers or strings, or a dict of such arrays, which are crossed into tuples. A
+    missing key is `None`. This is a read-only mapping, in sorted order, from each key to a copy of its
+    accumulator. `compute` and `interval` answer for the total.
+
+    >>> import fourfold as ff
+    >>> by_country = ff.Sliced(ff.Confusion()).update([1, 1, 0], [1, 0, 0], by=["DE", "FR", "FR"])
+    >>> by_country["FR"].accuracy()
+    0.5
+    >>> by_country.table("accuracy")
+    {'slice': ['DE', 'FR'], 'support': [1, 2], 'accuracy': [1.0, 0.5]}
+    """
+
+    def __init__(self, template: A, *, max_slices: int = 10_000) -> None:
+        if not isinstance(max_slices, int | np.integer) or max_slices < 1:
+            raise InputError(f"max_slices must be a whole number, 1 or more; got {show(max_slices)}")
+        self._axis = KeyAxis(int(max_slices))
+        super().__init__(template, self._axis)
+
+    def __getitem__(self, key: Any) -> A:
+        with self._lock:
+            return self._gathered(self._slices()[key])
+
+    def __contains__(self, key: object) -> bool:
+        with self._lock:
+            return key in self._slices()
+
+    def __iter__(self) -> Iterator[Any]:
+        with self._lock:
+            return iter(self._slices())
+
+    def __len__(self) -> int:
+        with self._lock:
+            return len(self._slices())
+
+    def table(self, *names: str, zero_division: float | None = None) -> dict[str, list[Any]]:
+        """Columns for a data frame: "slice", "support" (rows counted) and one for each metric."""
+        with self._lock:
+            parts = self._by_slice()
+            return {"slice": parts.keys, "support": parts.counts.tolist()} | self._columns(
+                parts, names, zero_division
+            )
+
+    def worst(self, name: str, n: int = 5, min_count: int = 30) -> list[Any]:
+        """The keys of the `n` worst slices, worst first, of those with `min_count` rows and a value.
+
+        A slice is ranked by the best end of its interval, so that a tiny one does not win by noise. Where
+        there is no interval it is ranked by its value.
+        """
+        for argument, number in (("n", n), ("min_count", min_count)):
+            if not isinstance(number, int | np.integer) or number < 0:
+                raise InputError(f"{argument} must be a whole number, 0 or more; got {show(number)}")
+        sign = 1 if parse(name).higher_is_better else -1
+        ranked = []
+        with self._lock:
+            parts = self._by_slice()  # Resampling is slow, and must not hold up updates.
+        values = sign * parts.values(name, warn=True)
+        for at in np.flatnonzero((parts.counts >= min_count) & ~np.isnan(values)).tolist():
+            try:
+                best = max(sign * end for end in parts.part(at).interval(name))
+            except InputError:
+                best = values[at]
+            ranked.append((values[at] if math.isnan(best) else best, values[at], parts.keys[at]))
+        return [key for *_, key in sorted(ranked, key=lambda entry: entry[:2])[:n]]
+
+    def _slices(self) -> dict[Any, Any]:
+        """The numbers of each slice's parts, in sorted order."""
+        state = self._settled()
+        if "slices" not in state.table.derived:
+            groups, keys = slices_of(state, parts := state.table.held())
+            ordered, ends = parts[groups.argsort(kind="stable")], np.bincount(groups).cumsum().tolist()
+            state.table.derived["slices"] = {
+                key: ordered[a:b] for key, a, b in zip(keys, [0, *ends], ends, strict=False)
+            }
+        return state.table.derived["slices"]  # type: ignore[no-any-return]
+
+    def _by_slice(self) -> Parts:
+        state = self._settled().shared()
+        groups, keys = slices_of(state, parts := state.table.held())
+        kept = np.isin(parts, state.table.kept()) if state.table.buckets is not None else slice(None)
+        return Parts(self._leaf, state, parts[kept], groups[kept], keys)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"template": self._template, "max_slices": self._axis.max_slices}

@@ -1,0 +1,61 @@
+"""What `Sliced` and `Windowed` share."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, Generic
+
+from fourfold._errors import InputError, show
+from fourfold._types import Array
+from fourfold.accumulators.base import A, Accumulator, Leaf
+from fourfold.accumulators.engine.part_table import Axis
+from fourfold.accumulators.parts import Parts, leaf_traits, total_of
+from fourfold.metrics.formulas import fill_setting
+
+
+class Wrapper(Accumulator, Generic[A]):
+    """Adds one axis to its template's. The counts of all its parts lie in one store of the innermost leaf."""
+
+    def __init__(self, template: A, axis: Axis) -> None:
+        if not isinstance(template, Accumulator):
+            raise InputError(f"template must be an accumulator, such as Confusion(); got {show(template)}")
+        if any(inner.keyword == axis.keyword for inner in template._axes):
+            raise InputError(f"a {type(self).__name__} cannot hold another. To cross keys, pass by= a dict")
+        self._template: A = template.empty()
+        self._axes = (axis, *template._axes)
+        super().__init__()
+
+    def total(self) -> A:
+        """Everything that is held, merged into a new accumulator like the template."""
+        with self._lock:
+            return self._gathered(self._totalled())
+
+    @property
+    def _leaf(self) -> Leaf:
+        return self._template._leaf
+
+    def _totalled(self) -> Array:
+        """The parts that `total` is of."""
+        return self._settled().table.held()
+
+    def _gathered(self, parts: Array, factors: "Array | None" = None) -> A:
+        """Some parts of the settled state, as a new accumulator like the template."""
+        state = self._state.regrouped(self._template._axes, parts, factors)
+        if self._axes[0].keyword == "by":
+            state.traits = leaf_traits(state.traits)
+        return self._template._holding(state)
+
+    def _overall(self, bases: Collection[str] | None = None) -> Leaf:
+        state = self._settled()
+        return total_of(self._leaf, state, self._in_window(), bases)
+
+    def _in_window(self, first: int | None = None, last: int | None = None) -> Array:
+        """The parts that the whole still keeps. An idle slice may hold buckets that the total has lost."""
+        table = self._state.table
+        if table.buckets is not None and self._axes[0].keyword != "time":
+            keep = next(axis.keep for axis in self._axes if axis.keyword == "time")  # type: ignore[attr-defined]
+            oldest = int(table.buckets.max(initial=-(2**63))) - keep + 1
+            first = oldest if first is None else max(first, oldest)
+        return table.kept(first, last)
+
+    def _columns(self, parts: Parts, names: Sequence[str], zero_division: Any) -> dict[str, list[Any]]:
+        fill, names = fill_setting(zero_division), names or self._overall(["class"])._default_names()
+        return {name: parts.values(name, fill, warn=True).tolist() for name in names}

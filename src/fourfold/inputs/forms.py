@@ -1,0 +1,66 @@
+"""The form of an argument: all that a plan may depend on. Values never are part of it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.inputs.containers.column import BFLOAT16
+from fourfold.inputs.containers.tensors import to_numpy
+
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class Unplanned(Exception):
+    """No plan can take this form, or these rows, as the state now is."""
+
+
+def form_of(column: Any) -> Any:
+    return None if column is None else (column.dtype, column.strides, column.shape[1:])
+
+
+def is_contiguous(example: Array) -> bool:
+    """Judged by the strides, which later arrays of this form share. NumPy's flag also heeds the length."""
+    size = example.itemsize
+    return example.strides == ((size,) if example.ndim == 1 else (size * example.shape[1], size))
+
+
+def is_real(dtype: "np.dtype[Any]") -> bool:
+    return dtype.kind in "biuf" or dtype == BFLOAT16 or (dtype.kind == "V" and "float" in dtype.name)
+
+
+def float_type(example: Any) -> "np.dtype[Any]":
+    """float32 for a column that came so or narrower, and else float64."""
+    values = example if type(example) is np.ndarray else example.values
+    name = str(values.dtype) if values.dtype.__class__.__module__ == "torch" else values.dtype.name
+    return _FLOATS[not (("float" in name or values.dtype == BFLOAT16) and values.dtype.itemsize <= 4)]
+
+
+def plan_array(example: Any, dtype: Any = None) -> Callable[[Any], Array] | None:
+    """What makes numbers like these a contiguous array of `dtype`; None if they are one.
+
+    By default that is their `float_type`. Nulls become NaN, so they need floats.
+    """
+    if type(example) is np.ndarray:
+        if not is_real(example.dtype):
+            raise Unplanned
+        wanted = float_type(example) if dtype is None else dtype
+        if example.dtype.kind == "V":
+            return lambda values: np.ascontiguousarray(to_numpy(values), wanted)
+        if example.dtype == wanted and is_contiguous(example):
+            return None
+        return lambda values: np.ascontiguousarray(values, wanted)
+    if example.names is not None or (
+        type(example.values) is np.ndarray and not is_real(example.values.dtype)
+    ):
+        raise Unplanned
+    wanted = float_type(example) if dtype is None else dtype
+
+    def convert(column: Any) -> Array:
+        values = np.array(to_numpy(column.values), wanted, order="C")
+        if column.absent is not None:
+            np.putmask(values, column.absent, np.nan)
+        return values
+
+    return convert

@@ -1,0 +1,107 @@
+"""Turns the caller's values into codes, and finds those that are missing or may not be counted.
+
+A row's *fate* has two bits: 1 if it is not dropped, and 2 if a value in it is missing. So 1 is counted, 3 is
+skipped or refused, and a boolean mask is a fate as it stands. A single *flag* is 0, 1 or one of those below.
+"""
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.kernels.compiler import kernel
+
+STRANGER, MISSING, IGNORED = -1, -2, -3
+"""Codes that are no class."""
+LEFT_OUT, NO_VALUE, NO_FLAG = 2, 3, 4
+
+DEAD, EXPIRED, DROPPED = -(2**63), 1 - 2**63, 2 - 2**63
+"""Buckets that are no stretch of time."""
+
+
+@kernel("const T[:], int64[:]")
+def to_integers(values: Array, out: Array) -> bool:
+    """Whether all the floats are 64-bit integers. Where one is not, `out` differs from it."""
+    whole = True
+    for i in range(len(values)):
+        out[i] = np.int64(values[i] if -(2.0**63) <= values[i] < 2.0**63 else 0)
+        whole &= out[i] == values[i]
+    return whole
+
+
+@kernel("const int64[:], int64, const int64[:], boolean, int64, int64[:]")
+def look_up(values: Array, low: int, table: Array, ignoring: bool, ignore: int, out: Array) -> int:
+    """`table[value - low]`, or the table's last entry for any other value. Return the lowest, or 0."""
+    last, lowest = np.uint64(len(table) - 1), 0
+    for i in range(len(values)):
+        code = table[min(np.uint64(values[i] - low), last)]
+        out[i] = code = IGNORED if ignoring and values[i] == ignore else code
+        lowest = min(lowest, code)
+    return lowest
+
+
+@kernel("const T[:], T, T, const F[:], uint8[:]")
+def mark(values: Array, dropped: float, missing: float, fate: Array, out: Array) -> None:
+    """The fates after dropping the rows that have one value, and marking another, or NaN, as missing."""
+    for i in range(len(values)):
+        before = np.uint8(1)
+        if fate is not None:
+            before = np.uint8(fate[i])
+        absent = (values[i] == missing) | (values[i] != values[i])
+        out[i] = 0 if values[i] == dropped else before | (2 * absent)
+
+
+@kernel("const T[:], boolean, int64, uint8[:]")
+def to_flags(values: Array, ignoring: bool, ignore: int, out: Array) -> int:
+    """Read zeros and ones. Return the highest flag."""
+    highest = np.uint8(0)
+    for i in range(len(values)):
+        value = values[i]
+        flag = np.uint8(value == 1) | np.uint8(NO_FLAG * ((value != 0) & (value != 1)))
+        flag = np.uint8(NO_VALUE) if value != value else np.uint8(flag)
+        out[i] = flag = np.uint8(LEFT_OUT) if ignoring & (value == ignore) else flag
+        highest = max(highest, flag)
+    return highest  # type: ignore[return-value]
+
+
+@kernel("const T[:], T, uint8[:]")
+def pass_flags(scores: Array, threshold: float, out: Array) -> int:
+    """Flag the scores from `threshold` up, in their own precision. Return the highest flag."""
+    highest = np.uint8(0)
+    for i in range(len(scores)):
+        out[i] = flag = np.uint8(NO_VALUE) if scores[i] != scores[i] else np.uint8(scores[i] >= threshold)
+        highest = max(highest, flag)
+    return highest  # type: ignore[return-value]
+
+
+@kernel("const uint8[:,:], const uint8[:,:], const F[:], uint8[:]")
+def mark_flags(truth: Array, pred: Array, fate: Array, out: Array) -> bool:
+    """The fates of rows of flags. False if one that is to be counted has a value that is no flag."""
+    valid = True
+    for i in range(len(truth)):
+        live = absent = odd = False
+        for j in range(truth.shape[1]):
+            here = truth[i, j] != LEFT_OUT
+            live |= here
+            absent |= here & ((truth[i, j] == NO_VALUE) | (pred[i, j] == NO_VALUE))
+            odd |= here & ((truth[i, j] == NO_FLAG) | (pred[i, j] == NO_FLAG))
+        if fate is not None:
+            live &= np.uint8(fate[i]) == 1
+        out[i] = live | (2 * absent)
+        valid &= not (live and odd and not absent)
+    return valid
+
+
+@kernel("const T[:], T, T, int64, int64, int64, int64[:]")
+def to_buckets(
+    times: Array, low: float, high: float, scale: int, every: int, horizon: int, out: Array
+) -> bool:
+    """Scale times to ticks, and bucket them. One out of range or too far ahead is DEAD; say if none is."""
+    valid = True
+    for i in range(len(times)):
+        inside = (low <= times[i]) & (times[i] <= high)
+        scaled = (times[i] if inside else low) * scale
+        tick = np.int64(scaled)
+        tick -= tick > scaled  # Down, not towards zero.
+        inside &= tick <= horizon
+        out[i] = tick // every if inside else DEAD
+        valid &= inside
+    return valid
