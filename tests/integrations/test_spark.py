@@ -75,8 +75,8 @@ def test_only_a_few_states_reach_the_driver(spark, monkeypatch):
 
 
 def test_one_partition_decides_how_all_read_text(spark):
-    df = spark.range(0, 3, numPartitions=3).selectExpr("array('1', '01', '2.0')[id] as label", "'1' as pred")
-    assert list(evaluate(df, ff.Confusion(), **COLUMNS).labels) == ["01", "1", "2.0"]
+    df = spark.range(0, 3, numPartitions=3).selectExpr("array('1', '01', '1.0')[id] as label", "'1' as pred")
+    assert list(evaluate(df, ff.Confusion(), **COLUMNS).labels) == ["01", "1", "1.0"]
 
 
 def test_bad_input_is_an_input_error(df):

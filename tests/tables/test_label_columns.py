@@ -29,8 +29,8 @@ def test_strings_stay_as_written(write):
 
 @pytest.mark.parametrize("odd", ["01", "x", "1e3", "9223372036854775808"])
 def test_one_late_string_makes_every_label_a_string(write, odd):
-    result = evaluate(write(f"label,pred\n2.0,1\n{ONES}NA,1\n{ONES}1,{odd}\n"))
-    assert cells(result) == {("2.0", "1"): 1, ("1", "1"): 200, ("NA", "1"): 1, ("1", odd): 1}
+    result = evaluate(write(f"label,pred\n1.0,1\n{ONES}NA,1\n{ONES}1,{odd}\n"))
+    assert cells(result) == {("1.0", "1"): 1, ("1", "1"): 200, ("NA", "1"): 1, ("1", odd): 1}
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -120,11 +120,9 @@ def test_only_an_empty_cell_is_missing(write):
             ff.Confusion(threshold=0.5, positive="1"),
             "line 3: label '1.0' would not count as '1'",
         ),
-        ("1.0,1\n" + ONES + "x,x", ff.Confusion(), "line 3: label '1' would not count as '1.0'"),
-        ("a,a\n1.0,a", ff.Confusion(ignore="1"), "line 3: label '1.0' would not count as '1'"),
         (ONES + "1,2", ff.Confusion(2), "line 102: column 'pred' has 2, which is not among"),
     ],
-    ids=range(20),
+    ids=range(18),
 )
 def test_ambiguity_is_named_with_its_file_and_line(write, rows, template, message):
     with pytest.raises(ff.InputError, match=rf"a\.csv, {message}"):

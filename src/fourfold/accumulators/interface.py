@@ -15,6 +15,7 @@ from fourfold.accumulators.base import A as A
 from fourfold.accumulators.base import Accumulator as Accumulator
 from fourfold.accumulators.base import Leaf as Leaf
 from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.part_table import PartTable
 from fourfold.accumulators.engine.reader import ScoreForm as ScoreForm
 from fourfold.accumulators.engine.state import State
@@ -256,7 +257,10 @@ def add_buckets(windows: Windowed[Any], states: Iterable[tuple[int, Accumulator]
 
 
 def relabelled(acc: A, rename: Callable[[list[Label]], list[Label] | None]) -> A:
-    """A copy whose discovered labels have other, distinct names. None from `rename` keeps them."""
+    """A copy whose discovered labels have other names. None from `rename` keeps them.
+
+    Classes that get the same name become one, which only counts with a matrix allow.
+    """
     acc = acc.copy()
     state: Any = acc._state
     if (
@@ -269,8 +273,14 @@ def relabelled(acc: A, rename: Callable[[list[Label]], list[Label] | None]) -> A
     if old and (new := rename(old)) is not None:
         state.rebuild()
         names = dict(zip(old, new, strict=True))
-        state.store.vocabulary = Vocabulary(
-            as_array([names[label] for label in state.store.vocabulary.labels.tolist()])
-        )
+        renamed = as_array([names[label] for label in state.store.vocabulary.labels.tolist()])
+        if len(set(new)) == len(new):
+            state.store.vocabulary = Vocabulary(renamed)
+        else:
+            store, change = state.store.empty(), Change()
+            store.learn(renamed)
+            store.reserve(state.store.parts)
+            store.cells.prepare_entries(state.store.entries().recoded(store.vocabulary.find(renamed)), change)
+            change.set(store, hits=state.store.hits).set(state, store=store).commit()
         state.traits["labels"] = kind_of(new[0])
     return acc

@@ -97,7 +97,7 @@ class LabelReader:
                 f"{self._place(label)}: label {label!r} differs only in case or form from {other!r} "
                 f"({self._place(other)}). Spell them alike, {remedy}"
             )
-        for label, other in self._clashes(truth + predictions) if self.text else ():
+        for label, other in self._estranged(truth, predictions) if self.text else ():
             word = next((word for word in truth + predictions if as_integer(word) is None), "")
             why = f", because {word!r} ({self._place(word)}) makes every label a string" if word else ""
             raise InputError(
@@ -139,11 +139,15 @@ class LabelReader:
         matched = self.scored or not truth.keys().isdisjoint(predictions)
         self._plain = matched and (self.positive is None or self.positive in truth)
 
-    def _clashes(self, labels: list[str]) -> Iterator[tuple[str, str]]:
+    def _estranged(self, truth: list[str], predictions: list[str]) -> Iterator[tuple[str, str]]:
         """Spellings of one integer, such as TRUE and 1, that ought to meet and as strings never do."""
-        for label, other in self.spellings.clashes(labels):
-            if not self.scored or self.spellings.names(other):  # To a score, all negatives are one class.
-                yield label, other
+        integers = {label: value for label in truth + predictions if (value := as_integer(label)) is not None}
+        if self.positive is not None and (positive := as_integer(self.positive)) is not None:
+            same = (label for label, value in integers.items() if value == positive)
+            yield from ((label, self.positive) for label in same if label != self.positive)
+        met = {integers.get(label) for label in set(truth).intersection(predictions)} | {None}
+        unmet = {integers[label]: label for label in truth if integers.get(label) not in met}
+        yield from ((label, unmet[integers[label]]) for label in predictions if integers.get(label) in unmet)
 
     def _refuse_scores(self) -> None:
         truth, predictions = ([str(label) for label in seen] for seen in self.seen.values())

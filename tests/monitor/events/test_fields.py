@@ -44,10 +44,8 @@ def both(path, template, pairs, *names):
 
 def test_spellings_of_one_integer_beside_a_word(tmp_path):
     path, pairs = tmp_path / "a.jsonl", [("1.0", "1"), ("1", "1"), ("1.0", "1.0"), ("beta", "beta")]
-    path.write_text(lines(event(y, p) for y, p in pairs))
-    with pytest.raises(ff.InputError, match="label '1' would not count as '1.0', because 'beta'"):
-        ff.evaluate(path, ff.Confusion(), y_true="y", y_pred="p")
     for template, rows, expected in [
+        (ff.Confusion(), pairs, (4, '{"accuracy": 0.75}')),
         (ff.Confusion(["1", "1.0", "beta"]), pairs, (4, '{"accuracy": 0.75}')),
         (ff.Confusion(), pairs[:3], (3, '{"accuracy": 1.0}')),
     ]:

@@ -1,8 +1,8 @@
 """What a label means when it is written as text, in a file or in an event.
 
-Every spelling of an integer, such as `1`, `1.0` and `true`, is one label. A run over files sees all its
-labels, and keeps them as written if any is no integer. A stream cannot wait for that, and always merges the
-spellings. The two would then count differently just where `Spellings.clashes` finds some, so files refuse.
+If all labels are integers, every spelling of one, such as `1`, `1.0` and `true`, is one label. Otherwise all
+stay as written. A run over files sees all its labels before it decides. A stream cannot wait for that, so it
+keeps them as written, and decides each time that it is read.
 """
 
 import re
@@ -90,7 +90,7 @@ class Spellings:
         self.kind: type | None = type(named[0]) if named else None
         """`int` or `str`; None if no setting says which the labels are."""
         self._written = {composed(label): label for label in named if isinstance(label, str)}
-        self._merged = {_shortest(text): label for text, label in self._written.items()} | self._written
+        self._merged = {shortest(text): label for text, label in self._written.items()} | self._written
 
     def names(self, text: str) -> bool:
         """Whether a setting names a label by this very text."""
@@ -102,15 +102,9 @@ class Spellings:
 
     def merged(self, text: str) -> str:
         """`as_written`, but one label for all the spellings of an integer that no setting tells apart."""
-        return self._written.get(text) or self._merged.get(shortest := _shortest(text), shortest)
-
-    def clashes(self, labels: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """Each label `as_written` that `merged` would count as a named or earlier one, with that one."""
-        first = {label: label for label in self._written.values()}
-        for label in labels:
-            if (other := first.setdefault(self.merged(composed(label)), label)) != label:
-                yield label, other
+        return self._written.get(text) or self._merged.get(short := shortest(text), short)
 
 
-def _shortest(text: str) -> str:
+def shortest(text: str) -> str:
+    """The plainest spelling of an integer; any other text as it is."""
     return text if (number := as_integer(text)) is None else str(number)

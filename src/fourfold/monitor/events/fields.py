@@ -52,10 +52,10 @@ def plain_texts(raw: list[Any]) -> list[Any] | None:
 
 
 class Labels:
-    """Reads labels by the rules of `inputs.labels.text`: 1, 1.0, "1" and true are one label.
+    """Reads labels by the rules of `inputs.labels.text`.
 
-    If no setting says whether they are integers or strings, they are kept as text, so that no event can
-    settle it against those that follow.
+    If no setting says whether they are integers or strings, they are kept as they are spelled, so that no
+    event can settle it against those that follow. `with_settled_labels` decides.
     """
 
     def __init__(self, about: Spec) -> None:
@@ -66,6 +66,9 @@ class Labels:
             self._declared, self.text = range(2), False
             self._remedy = "neither 0 nor 1. Name the positive class, or declare the labels"
         self.discovered = self._declared is None and about.scores is None
+        # Without a matrix, spellings could not be merged later.
+        lossy = spellings.kind is None and about.settings.get("matrix") is False
+        self.as_spelled = self.text and self._declared is None and not lossy
 
     def truth(self, value: Any) -> Label | None:
         return self._read(value, self.spellings.ignore)
@@ -83,6 +86,8 @@ class Labels:
             raise Bad("unknown_label", "a fraction. Scores need a threshold, or to be read as scores")
         if self.text:
             label, positive = self.spellings.merged(text), self.spellings.positive
+            if self.as_spelled and label != positive:
+                label = self.spellings.as_written(text)
             other = self._declared is None and positive not in (None, label)
             if other and appearance(label) == appearance(str(positive)):
                 raise Bad("unknown_label", f"nearly the positive class {positive!r}. Spell them alike")

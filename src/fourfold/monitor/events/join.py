@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fourfold.inputs.labels.text import shortest
 from fourfold.monitor.events.fields import ABSENT
 from fourfold.monitor.events.reader import Events
 
@@ -96,7 +97,7 @@ class Join:
                 predictions[bucket] -= 1
                 counts["duplicates"] += pred is not None
             else:
-                conflict = truth is not None and truth != old[2]
+                conflict = truth not in (None, old[2]) and shortest(str(truth)) != shortest(str(old[2]))
                 completes = old[3] is None and pred is not None
                 if truth is not None or not completes:
                     counts["conflicts" if conflict else "duplicates"] += 1

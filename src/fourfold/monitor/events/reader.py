@@ -101,9 +101,10 @@ class EventReader:
             for row in rows:
                 bad.setdefault(row, Bad("missing_field", f"{field} is absent or empty"))
 
-        if any(map(self.labels.spellings.names, ("True", "False"))):  # Otherwise true would pass for 1.
+        if self.labels.as_spelled or any(map(self.labels.spellings.names, ("True", "False"))):
             for field in [fields.y_true, fields.y_pred] if self._numbers is None else [fields.y_true]:
-                raw[field] = [str(value) if type(value) is bool else value for value in raw[field]]
+                if bool in set(map(type, raw[field])):  # Otherwise true would pass for 1.
+                    raw[field] = [str(value) if type(value) is bool else value for value in raw[field]]
         truths = column(fields.y_true, self.labels.truth)
         if self._numbers is None:
             preds = column(fields.y_pred, self.labels.prediction)
