@@ -1,12 +1,13 @@
 """What every accumulator shares: locking, updating, merging, comparing and saving."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from numpy import ndarray
 
-from fourfold._errors import MergeError, StateError, show
+from fourfold._errors import InputError, MergeError, StateError, show
 from fourfold._types import Array, Label
 from fourfold.accumulators.engine.change import Change, new_lock
 from fourfold.accumulators.engine.events import LONGEST, EventQueues
@@ -21,7 +22,7 @@ from fourfold.inputs.labels.rules import LabelRules
 from fourfold.inputs.plan import Example
 from fourfold.metrics.formulas import Counts, fill_setting
 from fourfold.metrics.intervals import level_setting
-from fourfold.metrics.names import Metric, parse
+from fourfold.metrics.names import Metric, expand, is_for_every_class, parse
 from fourfold.state import files, format1
 from fourfold.state.format import decode, encode, require, version_of
 
@@ -121,16 +122,20 @@ class Accumulator(ABC):
         return self
 
     def compute(self, *names: str, zero_division: float | None = None) -> dict[str, float]:
-        """Metrics by name, such as "f1_macro", all from one moment. Without names, the usual ones."""
+        """Metrics by name, such as "f1_macro", all from one moment. Without names, the usual ones.
+
+        A name such as "recall[*]" gives a key for each class.
+        """
         fill = None if zero_division is None else fill_setting(zero_division)
-        metrics = tuple(map(parse, names))
+        try:
+            metrics, bases = _request(names)
+        except TypeError:  # Something that is no string, which `parse` will name.
+            metrics, bases = _request.__wrapped__(names)
         with self._lock:
-            source = self._overall(
-                {metric.definition.basis for metric in metrics} if self._axes and names else None
-            )
-            if not names:
-                metrics = tuple(map(parse, names := source._default_names()))
-            return dict(zip(names, source._compute(metrics, fill), strict=True))
+            source = self._overall(bases)
+            if not metrics:
+                metrics = tuple(map(parse, names := source._expanded(names or source._default_names())))
+            return dict(zip(names, source._compute(metrics, fill)))  # noqa: B905 (a keyword doubles its time)
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the sampling error of a metric; NaN where the metric is undefined.
@@ -310,7 +315,25 @@ class Leaf(Accumulator):
     @abstractmethod
     def _interval(self, metric: Metric, level: float) -> tuple[float, float]: ...
 
+    def _expanded(self, names: Iterable[str]) -> tuple[str, ...]:
+        """With one name for each class in the place of those such as "recall[*]"."""
+
+        def classes(metric: Metric) -> Sequence[Label]:
+            if not (found := self._named_classes(metric)):  # A metric that it lacks is refused all the same.
+                self._compute([metric], None)
+            return found
+
+        return expand(names, classes)
+
     # What a leaf may also answer. The defaults say that it cannot.
+
+    def _named_classes(self, metric: Metric) -> Sequence[Label]:
+        """The classes that "[*]" stands for in a name of this metric."""
+        raise InputError(f"a {type(self).__name__} has no {metric.name} for each class. Drop [*]")
+
+    def _class_counts(self, store: Any, parts: int, metric: Metric) -> Counts | None:
+        """For all the parts of a store, the counts of the one class that a metric names."""
+        return None
 
     def _score_form(self) -> ScoreForm | None:
         """What the settings say of predictions, if that they are scores."""
@@ -333,6 +356,14 @@ class Leaf(Accumulator):
     def _outcomes(self, store: Any, parts: int, positive: Label | None) -> tuple[Array, Array, Counts] | None:
         """Likewise the amount of rows that are right, of all rows, and one class's counts."""
         return None
+
+
+@functools.lru_cache(256)
+def _request(names: tuple[str, ...]) -> tuple[tuple[Metric, ...], frozenset[str] | None]:
+    """The metrics, or none if they depend on the state; and their bases, or None for all."""
+    metrics = tuple(map(parse, expand(names, lambda metric: [0])))
+    bases = frozenset(metric.definition.basis for metric in metrics)
+    return () if any(map(is_for_every_class, names)) else metrics, bases or None
 
 
 def _require_alike(ours: dict[str, Any], theirs: dict[str, Any], but: Collection[str] = ()) -> None:

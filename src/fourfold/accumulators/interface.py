@@ -87,6 +87,12 @@ def default_names(leaf: Leaf) -> tuple[str, ...]:
         return leaf._overall()._default_names()
 
 
+def expanded(leaf: Leaf, names: Iterable[str]) -> tuple[str, ...]:
+    """With one name for each class in the place of those such as "recall[*]"."""
+    with leaf._lock:
+        return leaf._overall()._expanded(names)
+
+
 def measure(leaf: Leaf, metric: str | Metric, labels: Iterable[Any] | None = None) -> Any:
     """As the metric's method, but with no warning of wide bounds. An average of None gives an array."""
     with leaf._lock:

@@ -62,6 +62,7 @@ class PerClassMethods:
             """The registry's metrics, which are added below."""
 
     f1 = per_class("f1", Metric("fbeta", option=1.0), "The harmonic mean of precision and recall")
+    dice = per_class("dice", Metric("fbeta", option=1.0), "Dice's coefficient, which is F1")
 
     def fbeta(
         self,

@@ -13,7 +13,7 @@ from fourfold.accumulators.engine.part_table import COUNTED, WEIGHTED
 from fourfold.accumulators.engine.state import State, move_of
 from fourfold.accumulators.engine.store import Store
 from fourfold.metrics.formulas import Counts
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import Metric, parse
 
 
 def leaf_traits(traits: Traits) -> Traits:
@@ -64,6 +64,12 @@ class Parts:
             return None
         right, rows, counts = found
         return right[where], rows[where], Counts(*(count[where] for count in counts))
+
+    def class_counts(self, metric: Metric) -> Counts | None:
+        """The counts of the class that a metric such as "recall[cat]" names. None if the leaf has none."""
+        store, size, where = self._store("class")
+        counts = self._leaf._class_counts(store, size, metric)
+        return None if counts is None else Counts(*(count[where] for count in counts))
 
     def part(self, at: int) -> Leaf:
         """One part as a new accumulator. It costs some hundred microseconds, so ask only for a few."""

@@ -29,6 +29,7 @@ from fourfold.cli.options import (
 from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render, show
 from fourfold.inputs.labels.text import as_integer
 from fourfold.kernels.stand_ins import numpy_counting
+from fourfold.metrics.names import parse, split_name
 from fourfold.tables import MOST_WORKERS
 
 if TYPE_CHECKING:
@@ -45,10 +46,12 @@ class _Requirement(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> "_Requirement":
-        match = re.fullmatch(r"\s*([\w.]+)\s*([<>]=?)\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
-        if not match:
+        name, rest = split_name(text)
+        match = re.fullmatch(r"\s*([<>]=?)\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", rest)
+        if not match or not name:
             raise InputError(f'--require {text!r} is not like "recall>=0.9". In a shell it needs the quotes')
-        return cls(match[1], match[2], float(match[3]))
+        parse(name)
+        return cls(name, match[1], float(match[2]))
 
     def failure(self, state: Any) -> str | None:
         with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as doubts:

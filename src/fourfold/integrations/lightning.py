@@ -6,7 +6,7 @@ from typing import Any
 from fourfold import Accumulator, from_bytes
 from fourfold._errors import needs_extra
 from fourfold.integrations._templates import start_from
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import is_for_every_class, parse
 
 with needs_extra("lightning"):
     import torch
@@ -43,10 +43,11 @@ class Metric(torchmetrics.Metric):
         )
         self.accumulator = start_from(template, names)
         self._names, self._in_state_dict = names, False
+        self._is_single = len(names) == 1 and not is_for_every_class(names[0])
 
     @property
     def higher_is_better(self) -> bool | None:
-        return parse(self._names[0]).higher_is_better if len(self._names) == 1 else None
+        return parse(self._names[0]).higher_is_better if self._is_single else None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def update(self, preds: Any, target: Any, **options: Any) -> None:
@@ -86,7 +87,7 @@ class Metric(torchmetrics.Metric):
             name: torch.tensor(0.0 if math.isnan(value) else value, dtype=dtype, device=self.device)
             for name, value in source.compute(*self._names).items()
         }
-        return values[self._names[0]] if len(self._names) == 1 else values
+        return values[self._names[0]] if self._is_single else values
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         if self._in_state_dict:

@@ -30,6 +30,7 @@ class Metric(ClassificationMetric):
     """
 
     def __init__(self, template: Accumulator, name: str) -> None:
+        parse(name)  # It refuses a name that stands for several values.
         self.accumulator = start_from(template, [name])
         self.template, self.name = template.empty(), name  # river clones from attributes of these names.
         require_no_keys(template, "river")

@@ -28,6 +28,11 @@ def ece(sums: Losses) -> Any:
     return np.abs(sums.bins[..., 1] - sums.bins[..., 2]).sum(-1) / sums.rows
 
 
+def mce(sums: Losses) -> Any:
+    gaps = np.abs(sums.bins[..., 1] - sums.bins[..., 2]) / (sums.bins[..., 0] + sums.bins[..., 1])
+    return np.fmax.reduce(gaps, -1)
+
+
 def curve(bins: Array) -> tuple[Array, Array]:
     negatives, positives, predicted = bins[bins[:, :2].any(1)].T
     return positives / (negatives + positives), predicted / (negatives + positives)
@@ -56,3 +61,19 @@ def around_ece(sums: Losses, estimate: float, level: float) -> tuple[float, floa
 
     half = intervals.resampled(moved, cells, 0.0, level)[1]
     return max(estimate - half, 0.0), min(estimate + half, 1.0)
+
+
+def around_mce(sums: Losses, estimate: float, level: float) -> tuple[float, float]:
+    """From an interval for each bin's share of positives, wide enough to hold for all the bins at once."""
+    negatives, positives, predicted = sums.bins[sums.bins[:, :2].any(1)].T
+    rows, each = negatives + positives, 1 - (1 - level) / len(positives)
+    low, high = np.array([intervals.wilson(*bin_, each) for bin_ in zip(positives, rows, strict=True)]).T
+    below, above = low - predicted / rows, high - predicted / rows
+    least, most = max(below.max(), -above.min(), 0.0), max(above.max(), -below.min())
+    return min(float(least), estimate), max(min(float(most), 1.0), estimate)
+
+
+def around_perplexity(sums: Losses, estimate: float, level: float) -> tuple[float, float]:
+    ends = around_mean(sums.log_loss_squares, sums.rows, sums.log_loss / sums.rows, level)
+    low, high = np.exp(ends).tolist()
+    return low, high

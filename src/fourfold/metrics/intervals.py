@@ -43,6 +43,7 @@ def resampled(
     estimate: float,
     level: float,
     unbias: tuple[float, float] | None = None,
+    most_values: int = 10_000_000,
 ) -> tuple[float, float]:
     """The Bayesian bootstrap: quantiles of `statistic` over seeded Dirichlet draws of smoothed counts.
 
@@ -55,7 +56,7 @@ def resampled(
     if math.isnan(estimate):
         return UNDEFINED
     generator = np.random.default_rng(4)
-    draws = min(max(10_000_000 // len(cells), 200), 4000)
+    draws = min(max(most_values // len(cells), 200), 4000)
     step = max(1, 1_000_000 // len(cells))
     values = np.concatenate(
         [

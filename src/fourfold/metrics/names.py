@@ -1,39 +1,83 @@
-"""Metrics as strings: "f0.5_micro" is `fbeta(0.5, average="micro")`."""
+"""Metrics as strings: "f0.5_micro" is `fbeta(0.5, average="micro")`.
 
+A name is a stem, then perhaps an average, classes in brackets, and a condition: "recall_macro[1,2]@fpr=0.1".
+"""
+
+import dataclasses
 import difflib
 import functools
+import json
+import math
 import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from fourfold._errors import InputError
+from fourfold._errors import InputError, show
+from fourfold._types import Label
 from fourfold.metrics.registry import REGISTRY, Definition
 
 AVERAGES = ("binary", "micro", "macro", "weighted", "samples")
-_WITH_OPTION = ("fbeta", "top_k_accuracy")  # These are spelled with it, as "f2" and "top5_accuracy".
+_WITH_OPTION = ("fbeta", "top_k_accuracy", "operating_point")  # These are spelled with it, as "f2".
+_SHORT_FOR = {"dice": "f1", "miou": "jaccard_macro"}
+
+_QUOTED = r'"(?:[^"\\]|\\.)*+"'
+_BRACKETS = rf'\[(?:{_QUOTED}|[^\[\]"])*+\]'
+_LABEL = re.compile(rf'\s*+({_QUOTED}|[^,"]++)\s*+(,|\Z)', re.DOTALL)
+_NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
+_NAME = re.compile(rf"([\w.]+)({_BRACKETS})?(?:@([\w.]+)=({_NUMBER}))?({_BRACKETS})?", re.DOTALL)
+_FRONT = re.compile(rf"\s*((?:{_BRACKETS}|[^\s<>\[])*+)(.*)", re.DOTALL)
+_EVERY = re.compile(r"([\w.@=+-]+)\[\*\]([\w.@=+-]*)")
 
 
 class Metric(NamedTuple):
     name: str
     """Its name in the registry."""
     average: str | None = "binary"
-    """"binary" also where the string has no average."""
+    """Where the string has none it is "binary", or with a class in brackets "micro" over that class."""
     option: Any = None
-    """F's beta, top-k's k, or kappa's weights."""
+    """F's beta, top-k's k, kappa's weights, partial AUC's highest FPR, or a `Condition`."""
+    labels: tuple[str, ...] | None = None
+    """The classes in brackets, as text. The accumulator knows whether "3" is a number."""
 
     @property
     def definition(self) -> Definition:
-        return REGISTRY[self.name]
+        return _conditional(self.option) if type(self.option) is Condition else REGISTRY[self.name]
 
     @property
     def higher_is_better(self) -> bool:
         return self.definition.higher_is_better
+
+    @property
+    def names_one_class(self) -> bool:
+        return self.labels is not None and len(self.labels) == 1 and self.average == "micro"
 
     def apply(self, given: Any) -> Any:
         """The formula, with the option."""
         return self.definition.apply(given, self.option)
 
 
+class Condition(NamedTuple):
+    """The best `goal` over the thresholds at which `other` is at least as good as `bound`."""
+
+    goal: Metric
+    other: Metric
+    bound: float
+
+
+@functools.lru_cache(256)
+def _conditional(condition: Condition) -> Definition:
+    goal = condition.goal.definition
+    return dataclasses.replace(
+        REGISTRY["operating_point"],
+        meaning=f"{goal.meaning}, at the best allowed threshold",
+        range=goal.range,
+        higher_is_better=goal.higher_is_better,
+        title=goal.title,
+    )
+
+
 def parse(text: str) -> Metric:
+    """The metric of a name that stands for one value. Names with "[*]" go through `expand` first."""
     if not isinstance(text, str):
         raise InputError(
             f'a metric is named by a string such as "f1_macro", one to an argument; got {text!r}'
@@ -41,11 +85,72 @@ def parse(text: str) -> Metric:
     return _parse(text)
 
 
+def split_name(rule: str) -> tuple[str, str]:
+    """The name at the front of a rule, which is not yet checked, and the rest.
+
+    >>> split_name('recall[">50K"]@fpr=0.1>=0.9')
+    ('recall[">50K"]@fpr=0.1', '>=0.9')
+    """
+    match = _FRONT.fullmatch(rule)
+    assert match is not None
+    return match[1], match[2]
+
+
+def is_for_every_class(name: Any) -> bool:
+    return isinstance(name, str) and "[*]" in name and _EVERY.fullmatch(name) is not None
+
+
+def expand(names: Iterable[str], classes: Callable[[Metric], Sequence[Label]]) -> tuple[str, ...]:
+    """With each name such as "recall[*]" replaced by one for each of the metric's `classes`."""
+    found: list[str] = []
+    for name in names:
+        if is_for_every_class(name):
+            head, _, tail = name.partition("[*]")
+            metric = parse(f"{head}[0]{tail}")
+            if not metric.names_one_class:
+                raise InputError(f"{name} gives a value for each class, and so takes no average. Drop it")
+            found += [f"{head}[{spell_label(label)}]{tail}" for label in classes(metric)]
+        else:
+            found.append(name)
+    return tuple(found)
+
+
+def spell_label(label: Label) -> str:
+    """A class as it is written in a name."""
+    text = str(label)
+    plain = text.isprintable() and text == text.strip() and text not in ("", "*")
+    return text if plain and not re.search(r'[,\[\]"]', text) else json.dumps(text, ensure_ascii=False)
+
+
 @functools.lru_cache(1024)
 def _parse(text: str) -> Metric:
-    stem, _, average = text.rpartition("_")
+    match = _NAME.fullmatch(text)
+    if not match or (match[2] and match[5]):
+        if not re.search(r"[\[\]@]", text):
+            raise _unknown(text)
+        raise InputError(
+            f'the metric {show(text)} is not like "f1[cat]", "f1_macro[1,2,3]" or "recall@fpr=0.01". '
+            "Write a label that holds a comma, a bracket or a quote as a JSON string"
+        )
+    metric = _stem(match[1])
+    if match[3] or metric.name == "partial_auc":
+        metric = _with_condition(metric, match[3], float(match[4] or "nan"), text)
+    if not (brackets := match[2] or match[5]):
+        return metric
+    labels = _labels(brackets[1:-1], text)
+    if metric.average == "binary" and len(labels) > 1:
+        raise InputError(
+            f'{show(text)} lists several classes, and so needs an average, as in "f1_macro[1,2]". '
+            'Write a label that holds a comma as a JSON string, as in f1["a, b"]'
+        )
+    return metric._replace(average="micro" if metric.average == "binary" else metric.average, labels=labels)
+
+
+def _stem(text: str) -> Metric:
+    stem, _, average = _SHORT_FOR.get(text, text).rpartition("_")
     if average not in AVERAGES:
         stem, average = text, "binary"
+    stem = _SHORT_FOR.get(stem, stem)
     if stem in REGISTRY and stem not in _WITH_OPTION:
         return Metric(REGISTRY[stem].name, average)
     if match := re.fullmatch(r"f([0-9]{1,9}(\.[0-9]+)?)", stem):
@@ -54,23 +159,58 @@ def _parse(text: str) -> Metric:
         return Metric("top_k_accuracy", option=int(match[1]))
     if text in ("kappa_linear", "kappa_quadratic"):
         return Metric("kappa", option=text.removeprefix("kappa_"))
-    raise InputError(f"unknown metric {text[:80]!r}. Did you mean {_nearest(text[:80].lower())!r}?")
+    raise _unknown(text)
+
+
+def _labels(listed: str, name: str) -> tuple[str, ...]:
+    if listed.strip() == "*":
+        raise InputError(
+            f"{show(name)} stands for a value for each class, and one value is needed here. Name the class"
+        )
+    labels, at, more = [], 0, True
+    while more:
+        try:
+            if not (match := _LABEL.match(listed, at)):
+                raise ValueError
+            labels.append(json.loads(match[1]) if match[1][0] == '"' else match[1].rstrip())
+        except ValueError:
+            raise InputError(
+                f"{show(name)} has a class that is empty or wrongly quoted. Write it as a JSON string"
+            ) from None
+        at, more = match.end(), bool(match[2])
+    return tuple(labels)
+
+
+def _with_condition(metric: Metric, other: str | None, bound: float, name: str) -> Metric:
+    if metric.name == "partial_auc":
+        if other != "fpr" or not 0 < bound <= 1:
+            raise InputError(f'{show(name)} needs a highest FPR above 0 and up to 1: "partial_auc@fpr=0.1"')
+        return metric._replace(option=bound)
+    condition = Condition(metric._replace(average="binary"), _stem(other or ""), bound)
+    for side in condition[:2]:
+        if side.average != "binary" or side.definition.basis not in ("class", "classes"):
+            raise InputError(
+                f'{show(name)} needs two metrics of one class at one threshold, as in "recall@precision=0.9"'
+            )
+        if side.definition.neutral:
+            raise InputError(f"{show(name)} has no best value, since {side.name} is neither good nor bad")
+    low, high = condition.other.definition.range
+    if not (low <= bound <= high and math.isfinite(bound)):
+        raise InputError(f"{show(name)} cannot be met: {other} lies from {low:g} to {high:g}")
+    return Metric("operating_point", metric.average, condition)
+
+
+def _unknown(text: str) -> InputError:
+    return InputError(f"unknown metric {text[:80]!r}. Did you mean {_nearest(text[:80].lower())!r}?")
 
 
 def _nearest(text: str) -> str:
-    habits = {
-        "auc": "roc_auc",
-        "auroc": "roc_auc",
-        "ap": "average_precision",
-        "tpr": "recall",
-        "ppv": "precision",
-    }
+    habits = {"auc": "roc_auc", "ap": "average_precision", "fbeta": "f2", "acc": "accuracy", "f1_score": "f1"}
     plain = REGISTRY.keys() - _WITH_OPTION
-    averaged = [*(name for name in plain if REGISTRY[name].basis in ("class", "ranking")), "f1", "f2"]
-    known = {*plain, *averaged, "top5_accuracy", "kappa_linear", "kappa_quadratic"}
+    averaged = [*(name for name in plain if REGISTRY[name].basis in ("class", "ranking")), "f1", "f2", "dice"]
+    known = {*plain, *averaged, *_SHORT_FOR, "top5_accuracy", "kappa_linear", "kappa_quadratic"}
     known.update(f"{stem}_{average}" for stem in averaged for average in AVERAGES[1:])
     swapped = "_".join(text.split("_")[::-1])
-    habits |= {"fbeta": "f2", "acc": "accuracy", "f1_score": "f1"}
     return (
         habits.get(text)
         or difflib.get_close_matches(swapped if swapped in known else text, sorted(known), 1, 0)[0]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.metrics import calibration, formulas, ranking
+from fourfold.metrics import calibration, formulas, operating_points, ranking
 from fourfold.metrics.formulas import Counts
 
 Basis = Literal["class", "classes", "top_k", "label_sets", "ranking", "calibration"]
@@ -32,9 +32,11 @@ class Definition:
     interval: Literal["share", "closed", "resampled"] = "resampled"
     """A "share" of rows gets Wilson's interval. A "closed" one is as cheap, and `limits` gives it."""
     limits: Any = None
-    """For "ranking" and "calibration": the interval, from the formula's argument, the value and the level."""
+    """For "ranking" and "calibration": the interval, from the sums, the value, the level and any option."""
     range: tuple[float, float] = (0.0, 1.0)
     higher_is_better: bool = True
+    neutral: bool = False
+    """Whether it only describes the rows, so that no threshold can be best for it."""
     aliases: tuple[str, ...] = ()
     title: str = ""
     """How a sentence spells it, if not as its name with spaces."""
@@ -53,11 +55,24 @@ _LOWER: Any = {"higher_is_better": False}
 _SIGNED, _UNBOUNDED = (-1.0, 1.0), (0.0, math.inf)
 
 _DEFINITIONS = [
-    _share("precision", "Share of positive predictions that are right", lambda c: (c.tp, c.tp + c.fp)),
     _share(
-        "recall", "Share of positives that are found", lambda c: (c.tp, c.tp + c.fn), aliases=("sensitivity",)
+        "precision",
+        "Share of positive predictions that are right",
+        lambda c: (c.tp, c.tp + c.fp),
+        aliases=("ppv",),
     ),
-    _share("specificity", "Share of negatives that are left alone", lambda c: (c.tn, c.tn + c.fp)),
+    _share(
+        "recall",
+        "Share of positives that are found",
+        lambda c: (c.tp, c.tp + c.fn),
+        aliases=("sensitivity", "tpr"),
+    ),
+    _share(
+        "specificity",
+        "Share of negatives that are left alone",
+        lambda c: (c.tn, c.tn + c.fp),
+        aliases=("tnr",),
+    ),
     _share("npv", "Share of negative predictions that are right", lambda c: (c.tn, c.tn + c.fn), title="NPV"),
     _share(
         "fpr",
@@ -80,11 +95,23 @@ _DEFINITIONS = [
         lambda c: (c.fn, c.fn + c.tn),
         **_LOWER,
     ),
-    _share("jaccard", "Overlap of true and predicted positives", lambda c: (c.tp, c.tp + c.fp + c.fn)),
+    _share(
+        "jaccard",
+        "Overlap of true and predicted positives",
+        lambda c: (c.tp, c.tp + c.fp + c.fn),
+        aliases=("iou",),
+    ),
     _share(
         "prevalence",
         "Share of rows that are truly positive",
         lambda c: (c.tp + c.fn, c.tp + c.fn + c.fp + c.tn),
+        neutral=True,
+    ),
+    _share(
+        "selection_rate",
+        "Share of rows that are predicted positive",
+        lambda c: (c.tp + c.fp, c.tp + c.fn + c.fp + c.tn),
+        neutral=True,
     ),
     Definition("fbeta", "class", "High only if precision and recall both are", ratio=formulas.fbeta),
     Definition(
@@ -165,6 +192,7 @@ _DEFINITIONS = [
         ranking.roc_auc,
         interval="closed",
         limits=ranking.delong,
+        aliases=("auroc",),
         title="ROC AUC",
     ),
     Definition(
@@ -173,6 +201,7 @@ _DEFINITIONS = [
         "Mean precision over all levels of recall",
         ranking.average_precision,
         limits=ranking.resampled_precision,
+        aliases=("auprc",),
     ),
     Definition(
         "ks",
@@ -182,6 +211,30 @@ _DEFINITIONS = [
         interval="closed",
         limits=ranking.smirnov,
         title="KS",
+    ),
+    Definition(
+        "partial_auc",
+        "ranking",
+        "ROC AUC up to a false positive rate; 0.5 is guessing",
+        operating_points.bounded_partial_auc,
+        limits=operating_points.resampling(operating_points.partial_auc),
+        title="partial AUC",
+    ),
+    Definition(
+        "eer",
+        "ranking",
+        "Share of errors where false alarms and misses are as likely",
+        operating_points.bounded_eer,
+        limits=operating_points.resampling(operating_points.eer),
+        title="equal error rate",
+        **_LOWER,
+    ),
+    Definition(
+        "operating_point",
+        "ranking",
+        "One metric at the best threshold that another allows",
+        operating_points.bounded_best,
+        limits=operating_points.resampling(operating_points.best),
     ),
     Definition(
         "log_loss",
@@ -211,6 +264,26 @@ _DEFINITIONS = [
         calibration.ece,
         limits=calibration.around_ece,
         title="calibration error",
+        **_LOWER,
+    ),
+    Definition(
+        "mce",
+        "calibration",
+        "Widest gap between probability and outcome; lower is better",
+        calibration.mce,
+        interval="closed",
+        limits=calibration.around_mce,
+        title="largest calibration gap",
+        **_LOWER,
+    ),
+    Definition(
+        "perplexity",
+        "calibration",
+        "As unsure as among so many equal classes; lower is better",
+        lambda s: np.exp(s.log_loss / s.rows),
+        interval="closed",
+        limits=calibration.around_perplexity,
+        range=(1.0, math.inf),
         **_LOWER,
     ),
 ]

@@ -8,8 +8,9 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.metrics.formulas import Counts, both_classes
+from fourfold.metrics.formulas import Counts
 from fourfold.metrics.names import parse
+from fourfold.metrics.operating_points import at_each
 from fourfold.metrics.ranking import Bins
 
 
@@ -105,7 +106,4 @@ def _values(name: str, c: Counts) -> Any:
             f"{name} is not a metric of one class at one threshold. Name one without an average, such as "
             '"f1", "youden", "mcc" or "cost"'
         )
-    if metric.definition.basis == "classes":  # With two classes, weights make no difference to kappa.
-        return metric.definition.apply(both_classes(c))
-    values = metric.apply(c)
-    return np.where(np.isinf(values), np.nan, values)
+    return at_each(metric, c)

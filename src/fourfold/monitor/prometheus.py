@@ -208,7 +208,9 @@ def _share_interval(value: float, rows: float) -> tuple[float, float]:
 def _is_quick(name: str) -> bool:
     """Resampling every slice at every scrape would take seconds, so slices get only the formulas."""
     metric = parse(name)
-    return metric.definition.interval != "resampled" and metric.average == "binary"
+    return metric.definition.interval != "resampled" and (
+        metric.average == "binary" or metric.names_one_class
+    )
 
 
 def _spell(key: Any) -> str:

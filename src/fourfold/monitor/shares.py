@@ -19,7 +19,9 @@ def positive_of(leaf: Leaf) -> Label | None:
 
 
 def class_counts(parts: Parts, metric: Metric, positive: Label | None) -> Counts | None:
-    """The positive class's counts in each part, if the metric follows from those alone."""
+    """The named or the positive class's counts in each part, if the metric follows from those alone."""
+    if metric.definition.basis == "class" and metric.names_one_class:
+        return parts.class_counts(metric)
     outcomes = parts.outcomes(positive) if positive is not None and is_of_one_class(metric) else None
     return None if outcomes is None else outcomes[2]
 

@@ -44,7 +44,7 @@ class Breakdown:
             )
             self._shares |= {share.name: share.ratio(cells) for share in shares if share.ratio}
         for name in self.names:  # The same share under another name, such as "sensitivity".
-            stem, average, option = parse(name)
+            stem, average, option = parse(name)[:3]
             stem = (
                 "accuracy" if stem == "subset_accuracy" or (stem, option) == ("top_k_accuracy", 1) else stem
             )

@@ -52,5 +52,5 @@ def interval(leaf: interface.Leaf, name: str, most_cells: float = math.inf) -> t
 def _resamples_cells(name: str) -> bool:
     metric = parse(name)
     if metric.definition.basis == "class":  # One class has only four counts.
-        return metric.average != "binary"
+        return metric.average != "binary" and not metric.names_one_class
     return metric.definition.interval == "resampled" and metric.definition.basis in ("classes", "label_sets")

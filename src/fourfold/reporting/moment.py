@@ -21,11 +21,12 @@ class Moment:
     def __init__(self, acc: Accumulator, names: Sequence[str] = ()) -> None:
         if not isinstance(acc, Accumulator):
             raise InputError(f"acc must be an accumulator, such as Confusion(); got {show(acc)}")
+        self.acc = acc.copy()
+        spec, self.leaf = interface.spec(self.acc), interface.overall(self.acc)
+        names = interface.expanded(self.leaf, names)
         for name in names:
             parse(name)
         self.names = tuple(dict.fromkeys(names))
-        self.acc = acc.copy()
-        spec, self.leaf = interface.spec(self.acc), interface.overall(self.acc)
         self._keys, self.multilabel, self.count = spec.keys, spec.multilabel, self.leaf.count
         self.whole = None if interface.decisions(self.leaf) is None else Classifier(self.leaf)
         self.weighted = None if self.whole is None else self.whole.weighted

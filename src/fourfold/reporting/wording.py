@@ -1,11 +1,12 @@
 """Spells labels and numbers for people, the same way in text, pages and plots."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import Condition, parse
 
 _WIDTH, _WIDEST = 32, 120
 
@@ -77,10 +78,20 @@ def listing(items: Sequence[str], total: int | None = None) -> str:
 
 def metric(name: str) -> str:
     """Such as "macro F1" for "f1_macro"."""
-    average, title = parse(name).average, parse(name).definition.title
-    stem = name.removesuffix(f"_{average}")
+    named, head = parse(name), re.split(r"[\[@]", name)[0]
+    average, title = "binary" if named.names_one_class else named.average, named.definition.title
+    stem = {"miou": "iou"}.get(head, head).removesuffix(f"_{named.average}")
+    title = title or {"iou": "IoU", "dice": "Dice"}.get(stem, stem.upper() * (stem in ("tpr", "tnr", "ppv")))
     stem = title or (stem.upper() if stem[1].isdigit() else stem.replace("_", " "))
     stem = stem.replace("top", "top-")
+    if named.labels:
+        stem += f" of {listing(labels(named.labels[:3]), len(named.labels))}"
+    if isinstance(condition := named.option, Condition):
+        side = "at least" if condition.other.higher_is_better else "at most"
+        other = re.findall(r"@([\w.]+)=", re.sub(r"\[.*\]", "", name, flags=re.DOTALL))[0]
+        stem += f" with {metric(other)} {side} {condition.bound:g}"
+    elif named.name == "partial_auc":
+        stem += f" up to FPR {named.option:g}"
     return stem if average == "binary" else f"{average} {stem}"
 
 

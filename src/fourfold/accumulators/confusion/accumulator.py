@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from fourfold.accumulators.confusion.summary import Summary, mean_ratios
 from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.methods import PerClassMethods
+from fourfold.accumulators.named_classes import named_classes
 from fourfold.inputs.containers.adapters import as_column
 from fourfold.inputs.containers.tensors import to_numpy
 from fourfold.inputs.labels.rules import BINARY, LabelRules, label_setting, threshold_setting, unboxed
-from fourfold.inputs.labels.vocabulary import Vocabulary
+from fourfold.inputs.labels.vocabulary import Vocabulary, as_array
 from fourfold.metrics.formulas import Counts, complete, fill_setting
 from fourfold.metrics.intervals import unsupported
 from fourfold.metrics.names import Metric
@@ -252,6 +254,32 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         right, rows, *cells = np.concatenate(found, 1)
         return right, rows, Counts(*cells)
 
+    def _class_counts(self, store: Matrices, parts: int, metric: Metric) -> Counts:
+        each = [self._summary(store, block).select(metric, None)[0] for block in _blocks(store, parts)]
+        return Counts(*np.concatenate(each, 1)[..., 0])
+
+    def _named_classes(self, metric: Metric) -> list[Label]:
+        if self._own.threshold is not None:
+            return self._sides(self._state.traits.get("negative labels", 0))
+        return [label for label in self.labels if label != self._rules.ignore]
+
+    def _named(self, classes: Vocabulary, metric: Metric) -> list[Label]:
+        """The classes that a name lists. It uses the labels of the truth, also where the table has (0, 1)."""
+        if self._own.threshold is None:
+            return named_classes(metric, classes, self._own.fixed is not None, self._rules.ignore)
+        sides = self._sides(-1 if "-1" in (metric.labels or ()) else 0)
+        named = named_classes(metric, Vocabulary(as_array(sides)), True, self._rules.ignore)
+        return [int(label == sides[-1]) for label in named]
+
+    def _sides(self, negative: Any) -> list[Label]:
+        """With a threshold: the negative class if it is known to be a single one, and then the positive."""
+        rules = self._rules
+        positive = 1 if rules.positive is None else rules.positive
+        if rules.declared is None:
+            return [negative, positive] if rules.positive is None else [positive]
+        rest = [label for label in rules.declared.labels.tolist() if label not in (positive, rules.ignore)]
+        return [*rest, positive] if len(rest) == 1 else [positive]
+
     # Reading the store.
 
     def _store(self) -> Matrices:
@@ -288,7 +316,15 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         classes = store.vocabulary if isinstance(order, slice) else Vocabulary(store.vocabulary.labels[order])
         ignore = self._rules.ignore if self._own.threshold is None else None
         hits = dict(zip(self._own.top_k, store.hits.values[where][first].T, strict=True))
-        return Summary(counts, classes, self._positive_in(classes), ignore, hits, self._cells)
+        return Summary(
+            counts,
+            classes,
+            self._positive_in(classes),
+            ignore,
+            hits,
+            self._cells,
+            partial(self._named, classes),
+        )
 
     def _positive_in(self, classes: Vocabulary) -> Label | None:
         """With a threshold the table is over (0, 1), whatever the labels."""

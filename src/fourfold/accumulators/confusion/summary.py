@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from itertools import pairwise
+from math import fsum
 from operator import truediv
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
-from fourfold.accumulators.confusion.matrices import Matrices
+from fourfold.accumulators.confusion.matrices import Matrices, Settings
 from fourfold.inputs.labels.rules import label_list
 from fourfold.inputs.labels.vocabulary import Vocabulary, as_array, kind_of
 from fourfold.metrics import intervals
@@ -26,16 +27,10 @@ def mean_ratios(store: Matrices, metrics: tuple[Metric, ...]) -> list[float] | N
 
     A training loop reads these on every step. None if any is of another kind, or has a 0/0 in it.
     """
-    cells, vocabulary, rules = store.cells, store.vocabulary, store.settings.rules
+    cells = store.cells
     if not (cells.joint and 0 < cells.width <= _FEW_CLASSES):
         return None
-    thresholded, positive, ignored = store.settings.threshold is not None, -1, -1
-    if vocabulary.size <= 3 or rules.positive is not None:
-        label = 1 if thresholded else rules.positive_among(vocabulary)
-        positive = -1 if label is None else vocabulary.code(label)
-    if rules.ignore is not None and not thresholded:
-        ignored = vocabulary.code(rules.ignore)
-    if (product := _product(metrics, vocabulary.size, cells.width, positive, ignored)) is None:
+    if (product := _product_for(metrics, store.settings, store.vocabulary, cells.width)) is None:
         return None
     coefficients, half, spans = product
     terms = coefficients.dot(cells.sums.values[0]).tolist()
@@ -43,7 +38,21 @@ def mean_ratios(store: Matrices, metrics: tuple[Metric, ...]) -> list[float] | N
         ratios = list(map(truediv, terms, terms[half:]))
     except ZeroDivisionError:
         return None
-    return [math.fsum(ratios[start:stop]) / (stop - start) for start, stop in spans]
+    return [fsum(ratios[span]) / length for span, length in spans]
+
+
+@functools.lru_cache(64)
+def _product_for(metrics: tuple[Metric, ...], settings: Settings, vocabulary: Vocabulary, width: int) -> Any:
+    rules = settings.rules
+    thresholded, positive, ignored = settings.threshold is not None, -1, -1
+    if vocabulary.size <= 3 or rules.positive is not None:
+        label = 1 if thresholded else rules.positive_among(vocabulary)
+        positive = -1 if label is None else vocabulary.code(label)
+    if rules.ignore is not None and not thresholded:
+        ignored = vocabulary.code(rules.ignore)
+    if not metrics or any(metric.labels for metric in metrics):
+        return None
+    return _product(metrics, vocabulary.size, width, positive, ignored)
 
 
 @functools.lru_cache(64)
@@ -70,14 +79,15 @@ def _product(metrics: tuple[Metric, ...], size: int, width: int, positive: int, 
     return (
         np.vstack([side[at] for at in (0, 1) for side in ratios]),
         ends[-1],
-        list(pairwise(ends)),
+        [(slice(start, stop), stop - start) for start, stop in pairwise(ends)],
     )
 
 
 class Summary:
     """Per-class counts in the order of `labels`, so that no sum depends on arrival.
 
-    They may have a leading axis of parts. `cells` gives the matrix of a single part.
+    They may have a leading axis of parts. `cells` gives the matrix of a single part, and `named` the
+    classes in a metric's name.
     """
 
     def __init__(
@@ -88,7 +98,9 @@ class Summary:
         ignore: Label | None,
         hits: dict[int, Any],
         cells: Callable[[], tuple[Array, Array, Array]],
+        named: Callable[[Metric], list[Label]],
     ) -> None:
+        self._named = named
         self.counts, self.classes, self.positive, self.hits, self._cells = (
             counts,
             classes,
@@ -106,7 +118,7 @@ class Summary:
         if metric.definition.basis != "class":
             value = self._overall(metric)
             return value if fill is None else np.where(value == value, value, fill)
-        counts, covered = self._select(metric, labels)
+        counts, covered = self.select(metric, labels)
         values = averaged(metric.apply, counts, metric.average, fill, covered=covered)
         return (
             values if fill is not None or metric.average is None else np.where(self.total > 0, values, np.nan)
@@ -114,6 +126,8 @@ class Summary:
 
     def _overall(self, metric: Metric) -> Any:
         basis = metric.definition.basis
+        if metric.labels and basis in ("top_k", "classes"):
+            raise InputError(f"{metric.name} covers all the classes together. Drop the brackets")
         if basis == "top_k":
             if metric.option != 1 and metric.option not in self.hits:
                 k = metric.option
@@ -124,7 +138,8 @@ class Summary:
             return np.minimum(hits, self.total) / self.total
         if basis != "classes":
             owner = "MultiLabel" if basis == "label_sets" else "Scores"
-            raise InputError(f"{metric.name} does not follow from a Confusion's counts. Count with {owner}")
+            what = "a metric with @" if metric.name == "operating_point" else metric.name
+            raise InputError(f"{what} does not follow from a Confusion's counts. Count with {owner}")
         if metric.average != "binary":
             raise InputError(
                 f"{metric.name} covers all the classes and takes no average. Drop _{metric.average}"
@@ -134,7 +149,7 @@ class Summary:
         rows, columns, amounts = self._cells()
         return weighted_kappa(self.counts, rows, columns, amounts.astype(np.float64), metric.option)
 
-    def _select(self, metric: Metric, labels: Iterable[Any] | None) -> tuple[Counts, Any]:
+    def select(self, metric: Metric, labels: Iterable[Any] | None) -> tuple[Counts, Any]:
         """The counts of the classes that a metric may be about, and which of them it is."""
         if metric.average == "samples":
             raise InputError('average="samples" is for MultiLabel. Choose "micro", "macro" or "weighted"')
@@ -147,6 +162,8 @@ class Summary:
             if labels is not None and self.positive not in label_list(labels):
                 raise InputError('labels= leaves out the positive class. Choose average="macro", or None')
             codes = np.array([self.classes.code(self.positive)])
+        elif metric.labels:
+            codes = self.classes.find(as_array(self._named(metric)))
         elif labels is not None:
             listed = label_list(labels)
             if self.classes.size and kind_of(listed[0]) != (kind := kind_of(self.classes.labels[0])):
@@ -169,14 +186,16 @@ class Summary:
         if definition.basis != "class" and definition.interval == "share":
             return intervals.wilson(round(estimate * total), total, level)
         if definition.basis == "class" and metric.average in ("binary", "micro"):
-            counts, covered = self._select(metric, None)
+            counts, covered = self.select(metric, None)
+            single = metric.average == "binary" or metric.names_one_class
             if definition.interval == "share" and definition.ratio:
                 # Pooled over classes, a row must be one trial, as Wilson's interval assumes.
                 trials_of = definition.ratio(Counts(*np.eye(4)))[1]
-                if metric.average == "binary" or (trials_of[1] + trials_of[2] == 1 and not trials_of[3]):
+                once = trials_of[1] + trials_of[2] == 1 and not trials_of[3]
+                if single or once:
                     successes, trials = (float((terms * covered).sum()) for terms in definition.ratio(counts))
                     return intervals.wilson(successes, trials, level)
-            if metric.average == "binary":  # Half a row is added to each cell.
+            if single:  # Half a row is added to each cell.
                 return intervals.resampled(
                     lambda draws: metric.apply(Counts(*draws.T)), np.ravel(counts) + 0.5, estimate, level
                 )
@@ -185,6 +204,9 @@ class Summary:
     def _resample_matrix(self, metric: Metric, estimate: float, level: float) -> tuple[float, float]:
         c = self.counts
         covered = c.tp + c.fn > 0 if metric.name == "balanced_accuracy" else self.covered
+        if metric.labels:  # One that was never seen has no rows to draw, but counts in a mean.
+            codes = self.classes.find(as_array(self._named(metric)))
+            covered = np.append(np.isin(np.arange(len(covered)), codes), codes[codes < 0] < 0)
         classes, size = np.flatnonzero(covered), len(covered)
         if len(classes) == 1:  # An imagined error needs another class to go to.
             classes, covered, size = np.append(classes, size), np.append(covered, False), size + 1

@@ -13,6 +13,7 @@ from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.methods import PerClassMethods, per_class
 from fourfold.accumulators.multilabel.label_counts import LabelCounts
+from fourfold.accumulators.named_classes import named_classes
 from fourfold.inputs.indicators import indicator_rules
 from fourfold.inputs.labels.rules import label_list, threshold_setting
 from fourfold.inputs.labels.vocabulary import as_array
@@ -135,6 +136,7 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         labels: Any = None,
     ) -> Any:
         formula, average = _resolve(metric)
+        labels = self._named(metric) if metric.labels else labels
         if average != "samples":
             counts = store.by_label(parts)[..., self._codes(labels)].astype(float)
             values = averaged(formula, Counts(*counts), average, fill)
@@ -165,6 +167,15 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         np.add.at(sums[1], owners, totals)
         return sums[0], sums[1], Counts(*sums[2:])
 
+    def _class_counts(self, store: LabelCounts, parts: int, metric: Metric) -> Counts:
+        return Counts(*store.by_label(parts)[..., self._vocabulary.code(self._named(metric)[0])])
+
+    def _named_classes(self, metric: Metric) -> tuple[Label, ...]:
+        return self.labels
+
+    def _named(self, metric: Metric) -> list[Label]:
+        return named_classes(metric, self._vocabulary, True, None)
+
     def _codes(self, labels: Iterable[Any] | None) -> "Array | slice":
         if labels is None:
             return slice(None)
@@ -179,6 +190,11 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         formula, average = _resolve(metric)
         if self._state.table.rows[0, WEIGHTED]:
             raise intervals.unsupported("intervals assume unweighted rows, and these counts are weighted")
+        if metric.names_one_class:
+            return self._interval_of_one(metric, formula, level)
+        if metric.labels:
+            self._per_class(metric, None, None)
+            raise intervals.unsupported("an average over some of the labels needs their joint counts")
         if average not in ("micro", "samples"):
             raise intervals.unsupported(
                 f"a {average} average needs joint counts of the labels. Choose a micro or samples average"
@@ -200,10 +216,26 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         with np.errstate(all="ignore"):
             return intervals.resampled(statistic, totals, estimate, level)
 
+    @np.errstate(all="ignore")
+    def _interval_of_one(
+        self, metric: Metric, formula: Callable[[Counts], Array], level: float
+    ) -> tuple[float, float]:
+        """One label has one cell in each row, so its four counts are of independent rows."""
+        estimate, definition = self._per_class(metric, None, None), metric.definition
+        counts = Counts(*np.ravel(self._class_counts(self._store(), 1, metric)).astype(float))
+        if definition.interval == "share" and not math.isnan(estimate):
+            trials = float(definition.ratio(counts)[1] if definition.ratio else sum(counts))
+            return intervals.wilson(round(estimate * trials), trials, level)
+        return intervals.resampled(
+            lambda draws: formula(Counts(*draws.T)), np.add(counts, 0.5), estimate, level
+        )
+
 
 def _resolve(metric: Metric) -> tuple[Callable[[Counts], Array], str | None]:
     """A metric as a formula of counts, and the average to take of it."""
     name, average = metric.name, metric.average
+    if metric.definition.basis == "label_sets" and metric.labels:
+        raise InputError(f"{name} covers all the labels together. Drop the brackets")
     if metric.definition.basis == "label_sets" and average != "binary":
         raise InputError(f"{name} covers all the labels and takes no average. Drop _{average}")
     if name in _WHOLE_ROWS and average == "binary":
@@ -213,7 +245,8 @@ def _resolve(metric: Metric) -> tuple[Callable[[Counts], Array], str | None]:
     if metric.definition.basis == "classes":
         return lambda c: metric.definition.apply(both_classes(c)), "macro" if average == "binary" else average
     if metric.definition.basis != "class":
-        raise InputError(f"{name} does not follow from a MultiLabel's counts. It needs scores")
+        what = "a metric with @" if name == "operating_point" else name
+        raise InputError(f"{what} does not follow from a MultiLabel's counts. It needs scores")
     if average == "binary":
         raise InputError(
             'there is no positive class, so choose average="micro", "macro", "weighted", "samples" or None '

@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Never
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.engine.state import State
-from fourfold.accumulators.methods import average_setting
+from fourfold.accumulators.methods import PerClassMethods, average_setting
+from fourfold.accumulators.named_classes import named_classes
 from fourfold.accumulators.scores.score_sums import ScoreSums
 from fourfold.accumulators.scores.settings import FLOAT32, Settings
 from fourfold.inputs.labels.rules import label_list, label_setting, threshold_setting
-from fourfold.inputs.labels.vocabulary import Vocabulary
+from fourfold.inputs.labels.vocabulary import Vocabulary, as_array
 from fourfold.metrics import calibration, ranking, thresholds
 from fourfold.metrics.calibration import Losses
 from fourfold.metrics.formulas import Counts
@@ -27,13 +28,27 @@ from fourfold.metrics.names import Metric, parse
 
 WIDE_BOUNDS = 0.01
 _OWN = ("ranking", "calibration")
+_INSTEAD = {
+    "top_k": ", since it keeps no ranks within a row. Count top-k accuracy with Confusion(top_k=...)",
+    "threshold": ". Set thresholds=",
+}
 
 
-class Scores(Leaf, stored_as="Scores"):
+def _from_counts(name: str) -> Callable[..., Any]:
+    def method(self: "Scores", *arguments: Any, **options: Any) -> Any:
+        return self._of_counts(name)(*arguments, **options)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"`{name}` of the `Confusion` from `at()`, or for multilabel scores of a `MultiLabel`."
+    return method
+
+
+class Scores(PerClassMethods, Leaf, stored_as="Scores"):
     """Keeps what ROC and PR curves, thresholds and calibration need of a model's scores, in fixed memory.
 
     `y_pred` is one score for the positive class, or a score for each class. Results are exact while the
     distinct scores fit in `max_bins`. Beyond that, `bounds` says how far off they can be.
+    Methods such as `f1` and `matrix` are at the first of `thresholds`, or for multiclass at the argmax.
 
     Args:
         labels: A sequence of labels, or their number. Without it, columns are the classes 0 to K - 1.
@@ -67,7 +82,10 @@ class Scores(Leaf, stored_as="Scores"):
         calibration_bins: int = 10,
         ignore: Any = None,
         missing: Literal["raise", "skip"] = "raise",
+        **unknown: Never,
     ) -> None:
+        for keyword in unknown:
+            raise TypeError(f"Scores takes no {keyword}={_INSTEAD.get(keyword, '')}")
         self._own = Settings(
             labels, positive, kind, thresholds, multilabel, max_bins, calibration_bins, ignore, missing
         )
@@ -137,6 +155,27 @@ class Scores(Leaf, stored_as="Scores"):
             )
         return column
 
+    @property
+    def _is_open(self) -> bool:
+        """Whether the classes are unknown until a row comes."""
+        return not self._columns and self._rules.declared is None
+
+    def _named(self, metric: Metric) -> list[Label]:
+        """The classes that a name lists."""
+        classes, ignore = self._classes(), None if self._multilabel else self._rules.ignore
+        if self._form() == "binary" and self._rules.declared is None and self._columns:
+            classes = Vocabulary(as_array([self.positive]))
+        return named_classes(metric, classes, self._form() != "binary", ignore)
+
+    def _named_classes(self, metric: Metric) -> Sequence[Label]:
+        if self._is_open:
+            return []
+        if self._form() != "binary":
+            return [label for label in self.labels if self._multilabel or label != self._rules.ignore]
+        if _is_own(metric):
+            return [] if self.positive is None else [self.positive]
+        return self.at()._named_classes(metric)
+
     def _columns_for(self, label: Any) -> list[int]:
         """The columns that a curve or threshold is about: one, or for multilabel all of them pooled."""
         if label is None and self._form() != "multiclass":
@@ -167,14 +206,28 @@ class Scores(Leaf, stored_as="Scores"):
         """Kolmogorov and Smirnov's widest gap between TPR and FPR. The rest is as in `roc_auc`."""
         return self._rank(Metric("ks", average_setting(average)), labels)
 
+    def partial_auc(
+        self, max_fpr: float, average: str | None = "binary", *, labels: Iterable[Any] | None = None
+    ) -> Any:
+        """The ROC AUC up to `max_fpr`, scaled so that guessing gives 0.5. The rest is as in `roc_auc`."""
+        if not 0 < (highest := threshold_setting(max_fpr, "max_fpr")) <= 1:
+            raise InputError(f"max_fpr must be above 0 and at most 1; got {show(max_fpr)}")
+        return self._rank(Metric("partial_auc", average_setting(average), highest), labels)
+
+    def eer(self, average: str | None = "binary", *, labels: Iterable[Any] | None = None) -> Any:
+        """The equal error rate: the mean of FPR and FNR where they are closest. See `roc_auc`."""
+        return self._rank(Metric("eer", average_setting(average)), labels)
+
+    auroc, auprc = roc_auc, average_precision
+
     def bounds(self, name: str) -> tuple[float, float]:
-        """A guaranteed `(low, high)` around the exact "roc_auc", "average_precision" or "ks".
+        """A guaranteed `(low, high)` around the exact value of a ranking metric, such as "roc_auc".
 
         This is the error from binning; `interval` is that from sampling. The name may have an average.
         """
         metric = parse(name)
         if metric.definition.basis != "ranking":
-            raise InputError(f"{name} is exact. Only roc_auc, average_precision and ks have bounds")
+            raise InputError(f"{name} is exact. Only ranking metrics, such as roc_auc, have bounds")
         _, low, high = self._bounded(metric, None, None).tolist()
         return low, high
 
@@ -207,8 +260,9 @@ class Scores(Leaf, stored_as="Scores"):
     ) -> Any:
         value, low, high = self._bounded(metric, labels, fill, part)
         if warn and metric.name != "ks" and (high - low > WIDE_BOUNDS).any():
+            what = "a metric with @" if metric.name == "operating_point" else metric.name
             warnings.warn(
-                f"binning leaves {metric.name} uncertain by more than {WIDE_BOUNDS}: see bounds(). "
+                f"binning leaves {what} uncertain by more than {WIDE_BOUNDS}: see bounds(). "
                 "Raise max_bins, or clip outlying scores",
                 RuntimeWarning,
                 stacklevel=3,
@@ -241,6 +295,7 @@ class Scores(Leaf, stored_as="Scores"):
             raise InputError(
                 f'{metric.name} has no average over samples. Choose "micro", "macro" or "weighted"'
             )
+        labels = self._named(metric) if metric.labels else labels
         listed = None if labels is None else [self._column(label, "labels=") for label in label_list(labels)]
         if metric.average == "binary" and self._form() != "binary":
             if self.positive is None:
@@ -270,12 +325,22 @@ class Scores(Leaf, stored_as="Scores"):
         """The expected calibration error: the mean gap in `calibration_curve`, weighted by the bins' rows."""
         return float(self._calibrated(Metric("ece"), label))
 
+    def mce(self, label: Any = None) -> float:
+        """The maximum calibration error: the widest gap in `calibration_curve`."""
+        return float(self._calibrated(Metric("mce"), label))
+
+    def perplexity(self, label: Any = None) -> float:
+        """exp(log loss)."""
+        return float(self._calibrated(Metric("perplexity"), label))
+
     def calibration_curve(self, label: Any = None) -> tuple[Array, Array]:
         """The share of positives and the mean probability in each bin; for multiclass, of the top label."""
         return calibration.curve(self._losses("calibration_curve", label).bins)
 
     def _calibrated(self, metric: Metric, label: Any = None, parts: Any = 0) -> Any:
-        if metric.average != "binary" and self._own.kind != "rank":
+        if metric.names_one_class:
+            [label] = self._named(metric)
+        elif metric.average != "binary" and self._own.kind != "rank":
             raise InputError(
                 f"{metric.name} covers all the classes and takes no average. Drop _{metric.average}"
             )
@@ -288,8 +353,9 @@ class Scores(Leaf, stored_as="Scores"):
             raise InputError(f'{name} needs probabilities. Count with kind="probability" or "logit"')
         with self._lock:
             if label is not None and self._form() == "multiclass":
-                raise InputError(f"{name} covers all the classes together. Leave label= out")
-            return self._current().losses(parts, slice(None) if label is None else [self._column(label)])
+                raise InputError(f"{name} covers all the classes together. Name no class")
+            store, chosen = self._current(), slice(None) if label is None else [self._column(label)]
+            return store.losses(parts, chosen)
 
     # Thresholds.
 
@@ -349,6 +415,39 @@ class Scores(Leaf, stored_as="Scores"):
             bins = self._current().sketches.pooled(0, self._columns_for(label))
             return thresholds.best(bins, FLOAT32 in self._state.traits, name, at_least, fp_cost, fn_cost)
 
+    # Counts, at the first threshold or by the argmax.
+
+    def counts(self) -> Counts:
+        """The named tuple `(tp, fp, fn, tn)` of per-class arrays, in the order of `labels`."""
+        return self._of_counts("counts")()  # type: ignore[no-any-return]
+
+    def matrix(self, normalize: Literal["true", "pred", "all"] | None = None) -> Array:
+        """As `Confusion.matrix`."""
+        return self._of_counts("matrix")(normalize)  # type: ignore[no-any-return]
+
+    tp = property(lambda self: self._of_counts("tp"), doc="True positives of the positive class.")
+    fp = property(lambda self: self._of_counts("fp"), doc="False positives of the positive class.")
+    fn = property(lambda self: self._of_counts("fn"), doc="False negatives of the positive class.")
+    tn = property(lambda self: self._of_counts("tn"), doc="True negatives of the positive class.")
+    accuracy, error_rate = _from_counts("accuracy"), _from_counts("error_rate")
+    balanced_accuracy = _from_counts("balanced_accuracy")
+    mcc, kappa = _from_counts("mcc"), _from_counts("kappa")
+    subset_accuracy, hamming_loss = _from_counts("subset_accuracy"), _from_counts("hamming_loss")
+
+    def _of_counts(self, name: str) -> Any:
+        with self._lock:
+            counts = self._decisions()
+        if name not in dir(counts):
+            if self._multilabel:
+                raise InputError(f"multilabel scores have no {name}. Use counts(), or at(label=...).{name}")
+            raise InputError(f"{name} is for multilabel scores. Use accuracy or error_rate")
+        return getattr(counts, name)
+
+    def _per_class(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None) -> Any:
+        with self._lock:
+            self._settled()
+            return self._by_counts()._per_class(metric, labels, fill)
+
     # Metrics by name.
 
     def _decisions(self) -> Any:
@@ -366,6 +465,12 @@ class Scores(Leaf, stored_as="Scores"):
         counts = State((), self._current().decisions, {}, self._state.table)
         return self._own.decisions(self._width())._holding(counts)
 
+    def _askable(self, metric: Metric) -> Metric:
+        """Before the first row any class may yet come. Each has the value that the positive one has."""
+        if metric.labels and self._is_open:
+            return metric._replace(labels=(str(self.positive),))
+        return metric
+
     def _default_names(self) -> tuple[str, ...]:
         suffix = "" if self._form() == "binary" else "_macro"
         calibrated = () if self._own.kind == "rank" else ("log_loss", "brier", "ece")
@@ -378,9 +483,8 @@ class Scores(Leaf, stored_as="Scores"):
 
     def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
         by_counts = [metric for metric in metrics if not _is_own(metric)]
-        values = dict(
-            zip(by_counts, self._by_counts()._compute(by_counts, fill) if by_counts else (), strict=True)
-        )
+        counted = self._by_counts()._compute([*map(self._askable, by_counts)], fill) if by_counts else ()
+        values = dict(zip(by_counts, counted, strict=True))
         for metric in metrics:
             if metric.definition.basis == "ranking":
                 values[metric] = self._rank(metric, None, fill)
@@ -393,7 +497,11 @@ class Scores(Leaf, stored_as="Scores"):
         if metric.definition.basis == "ranking":
             value = self._bounded(metric, labels, None)[0]
             return value if metric.average is None else float(value)
-        return self._calibrated(metric) if _is_own(metric) else self._by_counts()._measure(metric, labels)
+        return (
+            self._calibrated(metric)
+            if _is_own(metric)
+            else self._by_counts()._measure(self._askable(metric), labels)
+        )
 
     def _values(
         self, store: ScoreSums, parts: int, metric: Metric, fill: float | None, warn: bool
@@ -416,6 +524,12 @@ class Scores(Leaf, stored_as="Scores"):
         template, counts = self._counts_of(store, parts)
         return template._outcomes(counts, parts, positive)  # type: ignore[no-any-return]
 
+    def _class_counts(self, store: ScoreSums, parts: int, metric: Metric) -> Counts:
+        if not store.columns:
+            return Counts(*np.zeros((4, parts)))
+        template, counts = self._counts_of(store, parts)
+        return template._class_counts(counts, parts, metric)  # type: ignore[no-any-return]
+
     def _counts_of(self, store: ScoreSums, parts: int) -> tuple[Any, Any]:
         """The template and the store that answer for the counts of many parts."""
         if store.columns > 1 or self._multilabel:
@@ -428,15 +542,13 @@ class Scores(Leaf, stored_as="Scores"):
 
     def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
         if not _is_own(metric):
-            return self._by_counts()._interval(metric, level)  # type: ignore[no-any-return]
-        ranked = metric.definition.basis == "ranking"
+            return self._by_counts()._interval(self._askable(metric), level)  # type: ignore[no-any-return]
+        ranked, label = metric.definition.basis == "ranking", None
         if ranked:
             columns = self._covered(metric, None)
         else:
-            estimate, columns = (
-                self._calibrated(metric),
-                list(range(self._width() if self._multilabel else 1)),
-            )
+            estimate, label = self._calibrated(metric), self._named(metric)[0] if metric.labels else None
+            columns = list(range(self._width() if self._multilabel and label is None else 1))
         if self._weighted:
             raise unsupported("intervals assume unweighted rows, and these counts are weighted")
         if not self.count:
@@ -447,14 +559,17 @@ class Scores(Leaf, stored_as="Scores"):
             )
         with np.errstate(all="ignore"):
             given: Any = (
-                self._current().sketches.pooled(0, columns) if ranked else self._losses(metric.name, None)
+                self._current().sketches.pooled(0, columns) if ranked else self._losses(metric.name, label)
             )
             if ranked:
                 estimate = metric.apply(given)[0] if len(given.low) else math.nan
-            low, high = (
-                UNDEFINED if math.isnan(estimate) else metric.definition.limits(given, estimate, level)
-            )
-        return low, min(high, 1.0) if metric.name == "brier" and self._width() <= 2 else high
+            if math.isnan(estimate):
+                return UNDEFINED
+            option = [] if metric.option is None else [metric.option]
+            low, high = metric.definition.limits(given, estimate, level, *option)
+        return low, min(high, 1.0) if metric.name == "brier" and (
+            self._width() <= 2 or self._multilabel
+        ) else high
 
 
 def _is_own(metric: Metric) -> bool:

@@ -9,6 +9,7 @@ from fourfold.accumulators.base import A, Accumulator, Leaf
 from fourfold.accumulators.engine.part_table import Axis
 from fourfold.accumulators.parts import Parts, leaf_traits, total_of
 from fourfold.metrics.formulas import fill_setting
+from fourfold.metrics.names import is_for_every_class
 
 
 class Wrapper(Accumulator, Generic[A]):
@@ -58,4 +59,6 @@ class Wrapper(Accumulator, Generic[A]):
 
     def _columns(self, parts: Parts, names: Sequence[str], zero_division: Any) -> dict[str, list[Any]]:
         fill, names = fill_setting(zero_division), names or self._overall(["class"])._default_names()
+        if any(map(is_for_every_class, names)):
+            names = self._overall(["class"])._expanded(names)
         return {name: parts.values(name, fill, warn=True).tolist() for name in names}

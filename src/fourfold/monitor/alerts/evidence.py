@@ -95,4 +95,5 @@ class Evidence:
         if self._counts is None:
             return self._parts.part(at).interval(self._rule.name)
         tp, fp, fn, tn = (count[at] for count in self._counts)
-        return Confusion.from_matrix(np.array([[tn, fp], [fn, tp]])).interval(self._rule.name)
+        name = self._rule.name.partition("[")[0].removesuffix("_micro")  # The class is now the positive one.
+        return Confusion.from_matrix(np.array([[tn, fp], [fn, tp]])).interval(name)

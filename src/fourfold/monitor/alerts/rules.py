@@ -12,28 +12,29 @@ from fourfold._types import Label
 from fourfold.accumulators.interface import Clock, Spec, ranking
 from fourfold.inputs.labels.text import Spellings
 from fourfold.inputs.times import read_span, spell_span
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import parse, split_name
 from fourfold.monitor.shares import is_of_one_class, positive_of
 
-_RULE = r"\s*([\w.]+)\s*([<>])=?\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)(?:\s+over\s+(.+?))?\s*"
+_RULE = r"\s*([<>])=?\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)(?:\s+over\s+(.+?))?\s*"
 _SILENCE = r"\s*silent\s+for\s+(.+?)\s*"
 
 
 class Rule:
     def __init__(self, text: str, about: Spec, clock: Clock) -> None:
-        if not (match := re.fullmatch(_RULE, text)) or not match[4]:
+        self.name, rest = split_name(text)
+        if not (match := re.fullmatch(_RULE, rest)) or not match[3] or not self.name:
             raise InputError(
                 f'the alert {show(text)} is not like "recall < 0.9 over 1h" or "silent for 10m". '
                 "In a shell it needs the quotes"
             )
-        self.name, self.limit, self._sign = match[1], float(match[3]), 1 if match[2] == ">" else -1
-        self.length = clock.buckets_in(match[4], f"the span of {show(text)}")
+        self.limit, self._sign = float(match[2]), 1 if match[1] == ">" else -1
+        self.length = clock.buckets_in(match[3], f"the span of {show(text)}")
         if self.length > clock.keep:
             raise InputError(
                 f"the alert {show(text)} looks further back than keep. Shorten it, or raise keep"
             )
         self.span = spell_span(self.length * clock.every)
-        self.text = f"{self.name} {match[2]} {self.limit:.15g} over {self.span}"
+        self.text = f"{self.name} {match[1]} {self.limit:.15g} over {self.span}"
         self.metric = parse(self.name)
         low, high = self.metric.definition.range
         if math.isfinite(high - low) and not low < self.limit < high:

@@ -90,6 +90,8 @@ def _meaning(name: str, multilabel: bool) -> str:
         "micro": f", {nouns} pooled",
         "samples": ", averaged over rows",
     }
+    if metric.names_one_class:
+        return metric.definition.meaning
     return metric.definition.meaning + how.get(metric.average or "", "")
 
 
