@@ -12,9 +12,10 @@ import fourfold as ff
 
 SCRIPT = """
 import fourfold as ff
-from fourfold.kernels.counting import count_pairs
+from fourfold.kernels.counting import count_labels
 cm = ff.Confusion().update([0, 1, 1], [0, 1, 0])
-print(cm.matrix().tolist(), "cached" if any(k.stats.cache_hits for k in count_pairs.values()) else "compiled")
+cached = any(kernel.stats.cache_hits for kernel in count_labels.values())
+print(cm.matrix().tolist(), "cached" if cached else "compiled")
 """
 
 

@@ -5,11 +5,10 @@ from fourfold.kernels import checking, counting, stand_ins
 
 TRUTH, PRED = np.random.default_rng(0).integers(0, 4, (2, 200))
 INT64 = np.dtype(np.int64)
-PLAIN = (INT64, None, None, None, None, INT64, None)
+PLAIN = (INT64, INT64)
 
 
 @pytest.mark.parametrize("rows", [0, 200])
-@pytest.mark.parametrize("joint", [False, True])
 @pytest.mark.parametrize(
     ("truth", "pred", "size"),
     [
@@ -21,13 +20,11 @@ PLAIN = (INT64, None, None, None, None, INT64, None)
         (TRUTH, PRED[1:], 4),
     ],
 )
-def test_pairs_are_counted_or_refused_alike(rows, joint, truth, pred, size):
+def test_pairs_are_counted_or_refused_alike(rows, truth, pred, size):
     results = []
-    for count in (counting.count_pairs[PLAIN], stand_ins.count_pairs):
+    for count in (counting.count_labels[PLAIN], stand_ins.count_labels):
         table, cells = np.ones((1, 3), np.int64), np.ones(25, np.int64)
-        done = count(
-            truth[:rows], pred[:rows], None, None, None, None, size, 5, joint, False, table, cells, None
-        )
+        done = count(truth[:rows], pred[:rows], size, 5, table, cells, np.empty(2, np.uint32))
         results.append((done, table.tolist(), cells.tolist()))
     assert results[0] == results[1]
 
@@ -42,7 +39,7 @@ def test_labels_are_looked_up_alike(low, ignoring):
 
 
 def test_the_stand_ins_leave_with_their_block(monkeypatch):
-    monkeypatch.delitem(counting.count_pairs, PLAIN, raising=False)
+    monkeypatch.delitem(counting.count_labels, PLAIN, raising=False)
     with stand_ins.numpy_counting():
-        assert counting.count_pairs[PLAIN] is stand_ins.count_pairs
-    assert (counting.count_pairs.stand_ins, PLAIN in counting.count_pairs) == ({}, False)
+        assert counting.count_labels[PLAIN] is stand_ins.count_labels
+    assert (counting.count_labels.stand_ins, PLAIN in counting.count_labels) == ({}, False)

@@ -199,11 +199,9 @@ class Accumulator(ABC):
                         f"cannot merge: the {noun} are {ours.traits[noun]} in one and {value} in the other. "
                         "Count both from data of the same form"
                     )
-            most = self._leaf._most_rows
-            if int(ours.table.rows.sum()) + int(theirs.table.rows.sum()) > most:
-                totals = zip(ours.table.rows.sum(0).tolist(), theirs.table.rows.sum(0).tolist(), strict=True)
-                if max(a + b for a, b in totals) > most:
-                    raise MergeError(f"cannot merge: the count would pass 2**{(most - 1).bit_length()} rows")
+            most, totals = self._leaf._most_rows, zip(ours.table.sums(), theirs.table.sums(), strict=True)
+            if max([a + b for a, b in totals]) > most:
+                raise MergeError(f"cannot merge: the count would pass 2**{(most - 1).bit_length()} rows")
             ours.add(theirs)
         return self
 

@@ -194,15 +194,15 @@ def flags(example: Any, *, ignore: Any = None, threshold: float | None = None) -
     else:
         dtype = example.dtype.newbyteorder("=")
     convert = plan_array(example, dtype)
-    if threshold is None:
-        run, settings = to_flags.unchecked(dtype), (ignore is not None, ignore or 0)
-    else:
-        run, settings = pass_flags.unchecked(dtype), (devices.in_precision(threshold, dtype),)  # type: ignore[assignment]
+    run: Any = (to_flags if threshold is None else pass_flags).unchecked(dtype)
+    setting = (ignore or 0) if threshold is None else devices.in_precision(threshold, dtype)
 
     def read(column: Any) -> tuple[Array, int]:
         values = column if convert is None else convert(column)
         out = np.empty(values.shape, UINT8)
-        return out, run(values.ravel(), *settings, out.ravel())
+        return out, run(values, setting, out) if values.ndim == 1 else run(
+            values.ravel(), setting, out.ravel()
+        )
 
     return read
 

@@ -17,7 +17,7 @@ DEAD, EXPIRED, DROPPED = -(2**63), 1 - 2**63, 2 - 2**63
 """Buckets that are no stretch of time."""
 
 
-@kernel("const T[:], int64[:]")
+@kernel("const T[:], int64[:]", allocates=False)
 def to_integers(values: Array, out: Array) -> bool:
     """Whether all the floats are 64-bit integers. Where one is not, `out` differs from it."""
     whole = True
@@ -27,7 +27,7 @@ def to_integers(values: Array, out: Array) -> bool:
     return whole
 
 
-@kernel("const int64[:], int64, const int64[:], boolean, int64, int64[:]")
+@kernel("const int64[:], int64, const int64[:], boolean, int64, int64[:]", allocates=False)
 def look_up(values: Array, low: int, table: Array, ignoring: bool, ignore: int, out: Array) -> int:
     """`table[value - low]`, or the table's last entry for any other value. Return the lowest, or 0."""
     last, lowest = np.uint64(len(table) - 1), 0
@@ -38,7 +38,7 @@ def look_up(values: Array, low: int, table: Array, ignoring: bool, ignore: int, 
     return lowest
 
 
-@kernel("const T[:], T, T, const F[:], uint8[:]")
+@kernel("const T[:], T, T, const F[:], uint8[:]", allocates=False)
 def mark(values: Array, dropped: float, missing: float, fate: Array, out: Array) -> None:
     """The fates after dropping the rows that have one value, and marking another, or NaN, as missing."""
     for i in range(len(values)):
@@ -49,20 +49,20 @@ def mark(values: Array, dropped: float, missing: float, fate: Array, out: Array)
         out[i] = 0 if values[i] == dropped else before | (2 * absent)
 
 
-@kernel("const T[:], boolean, int64, uint8[:]")
-def to_flags(values: Array, ignoring: bool, ignore: int, out: Array) -> int:
-    """Read zeros and ones. Return the highest flag."""
+@kernel("const T[:], int64, uint8[:]", allocates=False)
+def to_flags(values: Array, ignore: int, out: Array) -> int:
+    """Read zeros and ones, and `ignore` unless that is 0. Return the highest flag."""
     highest = np.uint8(0)
     for i in range(len(values)):
         value = values[i]
         flag = np.uint8(value == 1) | np.uint8(NO_FLAG * ((value != 0) & (value != 1)))
         flag = np.uint8(NO_VALUE) if value != value else np.uint8(flag)
-        out[i] = flag = np.uint8(LEFT_OUT) if ignoring & (value == ignore) else flag
+        out[i] = flag = np.uint8(LEFT_OUT) if (ignore != 0) & (value == ignore) else flag
         highest = max(highest, flag)
     return highest  # type: ignore[return-value]
 
 
-@kernel("const T[:], T, uint8[:]")
+@kernel("const T[:], T, uint8[:]", allocates=False)
 def pass_flags(scores: Array, threshold: float, out: Array) -> int:
     """Flag the scores from `threshold` up, in their own precision. Return the highest flag."""
     highest = np.uint8(0)
@@ -72,7 +72,7 @@ def pass_flags(scores: Array, threshold: float, out: Array) -> int:
     return highest  # type: ignore[return-value]
 
 
-@kernel("const uint8[:,:], const uint8[:,:], const F[:], uint8[:]")
+@kernel("const uint8[:,:], const uint8[:,:], const F[:], uint8[:]", allocates=False)
 def mark_flags(truth: Array, pred: Array, fate: Array, out: Array) -> bool:
     """The fates of rows of flags. False if one that is to be counted has a value that is no flag."""
     valid = True
@@ -90,7 +90,7 @@ def mark_flags(truth: Array, pred: Array, fate: Array, out: Array) -> bool:
     return valid
 
 
-@kernel("const T[:], T, T, int64, int64, int64, int64[:]")
+@kernel("const T[:], T, T, int64, int64, int64, int64[:]", allocates=False)
 def to_buckets(
     times: Array, low: float, high: float, scale: int, every: int, horizon: int, out: Array
 ) -> bool:
@@ -102,6 +102,11 @@ def to_buckets(
         tick = np.int64(scaled)
         tick -= tick > scaled  # Down, not towards zero.
         inside &= tick <= horizon
-        out[i] = tick // every if inside else DEAD
+        bucket = np.int64(
+            min(tick * (1 / every), 9e18)
+        )  # Nearly always right, and far quicker than dividing.
+        if not 0 <= tick - bucket * every < every:
+            bucket = tick // every
+        out[i] = bucket if inside else DEAD
         valid &= inside
     return valid

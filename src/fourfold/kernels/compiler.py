@@ -29,12 +29,12 @@ class Kernel(dict[Any, Callable[..., Any]]):
     """A serial loop that releases the GIL. Call it, or `kernel[dtypes]` if its signature has capitals.
 
     There is one dtype for each distinct capital, in the order of their first use. None for one makes its
-    arguments None, and numba then drops the branches that test for that.
+    arguments None, and numba then drops the branches that test for that. A number makes its argument a tuple
+    of so many zeros, whose length the compiler knows.
     """
 
-    def __init__(self, function: Callable[..., Any], signature: str) -> None:
-        self.function = function
-        self.signature = signature
+    def __init__(self, function: Callable[..., Any], signature: str, allocates: bool) -> None:
+        self.function, self.signature, self.allocates = function, signature, allocates
         self.stand_ins: dict[Any, Callable[..., Any]] = {}
         """By dtypes, what is used where there would otherwise be something to compile."""
 
@@ -47,8 +47,11 @@ class Kernel(dict[Any, Callable[..., Any]]):
         with _compiling:
             if dtypes not in self:
                 each = dtypes if isinstance(dtypes, tuple) else (dtypes,)
-                names = ["none" if dtype is None else np.dtype(dtype).name for dtype in each]
-                self[dtypes] = _compile(self.function, self.signature, names)
+                names = [
+                    str(dtype).lower() if dtype is None or type(dtype) is int else np.dtype(dtype).name
+                    for dtype in each
+                ]
+                self[dtypes] = _compile(self.function, self.signature, names, self.allocates)
             return self[dtypes]
 
     def unchecked(self, *dtypes: Any) -> Callable[..., Any]:
@@ -74,12 +77,13 @@ class Family(dict[Any, Callable[..., Any]]):
         return compiled
 
 
-def kernel(signature: str) -> Callable[[Callable[..., Any]], Kernel]:
+def kernel(signature: str, *, allocates: bool = True) -> Callable[[Callable[..., Any]], Kernel]:
     """Declare a kernel's arguments, as in `"const T[:,:], int64, float64[:], U[:]"`.
 
-    Arrays are C-contiguous, unless they are `strided`. A `const` one may be read-only, as Arrow's are.
+    Arrays are C-contiguous, unless they are `strided`. A `const` one may be read-only, as Arrow's are. A
+    kernel that `allocates` no array counts no references, which shortens both its loops and the call.
     """
-    return lambda function: Kernel(function, signature)
+    return lambda function: Kernel(function, signature, allocates)
 
 
 def helper(function: Function) -> Function:
@@ -94,7 +98,7 @@ def generic_helper(function: Function) -> Function:
     return function
 
 
-def _compile(function: Any, signature: str, generics: list[str]) -> Callable[..., Any]:
+def _compile(function: Any, signature: str, generics: list[str], allocates: bool) -> Callable[..., Any]:
     import numba.extending
 
     if numba.config.DISABLE_JIT:
@@ -108,7 +112,10 @@ def _compile(function: Any, signature: str, generics: list[str]) -> Callable[...
     )
     arguments = []
     for const, strided, name, axes in parsed:
-        element = getattr(numba.types, capitals.get(name, name))
+        name = capitals.get(name, name)
+        element = (
+            numba.types.UniTuple(numba.int64, int(name)) if name.isdigit() else getattr(numba.types, name)
+        )
         if axes and element is not numba.types.none:
             element = numba.types.Array(
                 element, axes.count(":"), "A" if strided else "C", readonly=bool(const)
@@ -118,7 +125,7 @@ def _compile(function: Any, signature: str, generics: list[str]) -> Callable[...
     # Processes that cache different signatures under one name can corrupt it, so each gets its own.
     named = types.FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = "_".join([function.__name__, *capitals.values()])
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": allocates}
     try:
         compiled = numba.njit(cache=True, **options)(named)
         _compile_through_cache(compiled, tuple(arguments))

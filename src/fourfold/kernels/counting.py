@@ -14,6 +14,7 @@ from fourfold._types import Array
 from fourfold.kernels.compiler import generic_helper, kernel
 
 MAX_WEIGHT = 1e100  # Sums of weights, and products of two sums, stay finite.
+_PACKED = np.array([1, 1 << 16, 1 << 32, 1 << 48, 0], np.uint64)
 
 
 @generic_helper
@@ -72,9 +73,48 @@ def _add(sums: Array, carry: Array, at: Any, amount: Any) -> None:
         sums[at] += amount
 
 
+@kernel("const int64[:], const U[:], int64, int64, int64[:,:], T[:], uint32[:]", allocates=False)
+def count_labels(
+    truth: Array, pred: Array, size: int, width: int, rows: Array, cells: Array, tile: Array
+) -> bool:
+    """`count_pairs` for one matrix of integers, where every row counts. `tile` is scratch.
+
+    It reads the rows once: undoing at a stray label is cheaper than checking beforehand.
+    """
+    if len(pred) != len(truth):
+        return False
+    if size == 2:  # Two classes need no scattering, so this vectorises.
+        true = called = both = bits = np.int64(0)
+        for i in range(len(truth)):
+            t, p = truth[i], np.int64(pred[i])
+            true, called, both, bits = true + t, called + p, both + (t & p), bits | t | p
+        if bits & ~1:
+            return False
+        cells[0] += len(truth) - true - called + both
+        cells[1] += called - both
+        cells[width] += true - both
+        cells[width + 1] += both
+    for start in range(0, len(truth) if size != 2 else 0, len(tile)):
+        # Checking a tile vectorises, and leaves a loop so short that its cache misses overlap.
+        n, stray = min(len(tile), len(truth) - start), 0
+        for i in range(n):
+            t, p = truth[np.uint64(start + i)], np.int64(pred[np.uint64(start + i)])
+            stray |= t | p | (size - 1 - t) | (size - 1 - p)
+            tile[i] = np.uint32(t) * np.uint32(width) + np.uint32(p)
+        if stray < 0:
+            for i in range(start):
+                cells[truth[i] * width + pred[i]] -= 1
+            return False
+        for i in range(n):
+            cells[tile[i]] += 1
+    rows[0, 0] += len(truth)
+    return True
+
+
 @kernel(
     "const int64[:], const U[:], const W[:], const F[:], const P[:], const S[:,:], "
-    "int64, int64, boolean, boolean, int64[:,:], T[:], C[:]"
+    "int64, int64, boolean, boolean, int64[:,:], T[:], C[:]",
+    allocates=False,
 )
 def count_pairs(
     truth: Array,
@@ -98,22 +138,8 @@ def count_pairs(
     n, u = len(truth), np.uint64
     if len(pred) != n:
         return False
-    if weight is not None or fate is not None or parts is not None:
-        if not _are_valid(n, weight, fate, parts, skip, len(rows)):
-            return False
-    elif places is None and size == 2 and joint:  # Two classes need no scattering, so this vectorises.
-        true = called = both = bits = 0
-        for i in range(n):
-            t, p = truth[i], np.int64(pred[i])
-            true, called, both, bits = true + t, called + p, both + (t & p), bits | t | p
-        if bits & ~1:
-            return False
-        cells[0] += n - true - called + both
-        cells[1] += called - both
-        cells[width] += true - both
-        cells[width + 1] += both
-        rows[0, 0] += n
-        return True
+    if not _are_valid(n, weight, fate, parts, skip, len(rows)):
+        return False
     stray, live = 0, -1
     for i in range(n):
         t, p = truth[i], np.int64(pred[i])
@@ -145,14 +171,11 @@ def count_pairs(
             cells[u(first & live)] += amount
             if not joint:
                 cells[u(second & live)] += amount * (t != p)
-    if weight is not None or fate is not None or parts is not None:
-        _count_rows(n, weight, fate, parts, rows)
-    else:
-        rows[0, 0] += n
+    _count_rows(n, weight, fate, parts, rows)
     return True
 
 
-@kernel("const int64[:], const int64[:], const W[:], const F[:], const P[:], T[:], C[:]")
+@kernel("const int64[:], const int64[:], const W[:], const F[:], const P[:], T[:], C[:]", allocates=False)
 def count_hits(
     ranks: Array, tops: Array, weight: Array, fate: Array, parts: Array, hits: Array, carry: Array
 ) -> bool:
@@ -171,7 +194,7 @@ def count_hits(
     return True
 
 
-@kernel("int64, const W[:], const F[:], const int64[:], int64[:]")
+@kernel("int64, const W[:], const F[:], const int64[:], int64[:]", allocates=False)
 def note_columns(columns: int, weight: Array, fate: Array, parts: Array, most: Array) -> bool:
     """For rows that `count_pairs` took, note in their parts how many per-class scores they had."""
     for i in range(len(parts)):
@@ -185,20 +208,22 @@ def note_columns(columns: int, weight: Array, fate: Array, parts: Array, most: A
     return True
 
 
-@kernel("const uint8[:,:], const uint8[:,:], const P[:], uint8[:,:], int64[:,:]")
+@kernel("const uint8[:,:], const uint8[:,:], const P[:], uint8[:,:], int64[:,:]", allocates=False)
 def find_outcomes(truth: Array, pred: Array, parts: Array, outcomes: Array, keys: Array) -> None:
     """Turn flags into outcomes, 0 to 3 for TP, FP, FN and TN and 4 for none; key rows by part and those."""
     flat, true, called = outcomes.reshape(-1), truth.reshape(-1), pred.reshape(-1)
     for i in range(len(flat)):
-        flat[i] = 4 if true[i] > 1 else (3 - true[i] - 2 * called[i]) & 3
+        outcome = np.uint8(np.uint8(true[i] | np.uint8(called[i] << 1)) & 3) ^ np.uint8(3)
+        flat[i] = np.uint8(4) if true[i] > np.uint8(1) else np.uint8(outcome)
     labels, u = outcomes.shape[1], np.uint64
-    keys[:] = 0
+    for i in range(len(outcomes)):
+        keys[0, i] = keys[1, i] = keys[2, i] = keys[3, i] = keys[4, i] = 0
     for start in range(0, labels, 0xFFFF):  # Four counts of 16 bits share one sum.
         for i in range(len(outcomes)):
             packed = u(0)
             for j in range(u(start), u(min(start + 0xFFFF, labels))):
-                packed += u(outcomes[i, j] < 4) << u(16 * (outcomes[i, j] & 3))
-            for outcome in range(4):
+                packed += _PACKED[outcomes[i, j]]
+            for outcome in range(4):  # type: ignore[assignment]
                 keys[1 + outcome, i] += np.int64(packed >> u(16 * outcome)) & 0xFFFF
     if parts is not None:
         for i in range(min(len(parts), len(outcomes))):
@@ -258,7 +283,8 @@ def count_outcomes(
 
 @kernel(
     "const U[:], const T[:], const W[:], const F[:], const P[:], int64, int64, float64, float64, boolean, "
-    "int64[:,:], int64[:], V[:,:], T[:,:], W[:], P[:]"
+    "int64[:,:], int64[:], V[:,:], T[:,:], W[:], P[:]",
+    allocates=False,
 )
 def queue_scores(
     truth: Array,

@@ -1,23 +1,25 @@
 """Numbers distinct rows of integers, through an open-addressing table."""
 
+import functools
+
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels.compiler import helper, kernel
+from fourfold.kernels.compiler import Family, helper, kernel
 
 
 @helper
-def _slot(keys: Array, i: np.uint64, known: Array, slots: Array) -> np.uint64:
+def _slot(width: int, keys: Array, i: np.uint64, known: Array, slots: Array) -> np.uint64:
     """The slot that holds the number of key `i`, or the free one, -1, where it belongs."""
     mixed = np.uint64(0)
-    for j in range(len(keys)):
+    for j in range(width):
         mixed = (mixed + np.uint64(keys[j, i])) * np.uint64(0x9E3779B97F4A7C15)
         mixed ^= mixed >> np.uint64(29)
     mask = np.uint64(len(slots) - 1)
     slot = (mixed * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
     while slots[slot] >= 0:
         unlike = 0
-        for j in range(len(keys)):
+        for j in range(width):
             unlike |= known[j, np.uint64(slots[slot])] ^ keys[j, i]
         if not unlike:
             break
@@ -25,9 +27,16 @@ def _slot(keys: Array, i: np.uint64, known: Array, slots: Array) -> np.uint64:
     return slot
 
 
-@kernel("const int64[:,:], const F[:], boolean, int64[:,:], int32[:], int64[:], int64[:]")
+@kernel("N, const int64[:,:], const F[:], boolean, int64[:,:], int32[:], int64[:], int64[:]", allocates=False)
 def _number(
-    keys: Array, fate: Array, add: bool, known: Array, slots: Array, sizes: Array, out: Array
+    width: tuple[int, ...],
+    keys: Array,
+    fate: Array,
+    add: bool,
+    known: Array,
+    slots: Array,
+    sizes: Array,
+    out: Array,
 ) -> bool:
     """False if it stopped for want of room, or because some known keys are not yet in their slots."""
     if sizes[1] < sizes[0] or (add and len(slots) == 1):
@@ -36,7 +45,7 @@ def _number(
         if fate is not None and np.uint8(fate[i]) != 1:
             out[i] = -1
             continue
-        slot = _slot(keys, np.uint64(i), known, slots)
+        slot = _slot(len(width), keys, np.uint64(i), known, slots)
         if add and slots[slot] < 0:
             if sizes[0] == known.shape[1]:
                 return False
@@ -48,15 +57,19 @@ def _number(
     return True
 
 
-@kernel("const int64[:,:], int32[:], int64[:]")
+@kernel("const int64[:,:], int32[:], int64[:]", allocates=False)
 def _catch_up(known: Array, slots: Array, sizes: Array) -> None:
     for i in range(sizes[1], sizes[0]):
-        slots[_slot(known, np.uint64(i), known, slots)] = i
+        slots[_slot(len(known), known, np.uint64(i), known, slots)] = i
     sizes[1] = sizes[0]
 
 
 _NO_SLOTS: Array = np.full(1, -1, np.int32)
-_NUMBER = _number.family()
+
+
+@functools.cache
+def _numbering(width: int) -> tuple[Family, tuple[int, ...]]:
+    return _number.family((width,)), (0,) * width
 
 
 class Index:
@@ -109,8 +122,9 @@ class Index:
     def number(self, keys: Array, fate: "Array | None" = None, add: bool = False) -> Array:
         """The number of each C-contiguous key; -1 where it is unknown, or where `fate` is not 1."""
         out = np.empty(keys.shape[1], np.int64)
-        number = _NUMBER[None if fate is None else fate.dtype]
-        while not number(keys, fate, add, *self._arrays, out):
+        family, width = _numbering(len(keys))
+        number = family[None if fate is None else fate.dtype]
+        while not number(width, keys, fate, add, *self._arrays, out):
             if add and self.size == self.capacity:
                 self.room(max(min(3 * self.size, len(out)), 16))
             known, slots, sizes = self._arrays

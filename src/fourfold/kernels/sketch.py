@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels.compiler import generic_helper, kernel
+from fourfold.kernels.compiler import generic_helper, helper, kernel
 
 SHORT_RUN = 48  # Longer ones are left to NumPy's vectorised sort.
 _HALF = 0x3FE0000000000000  # The bits of 0.5.
+_BLOCK = 512
 _END = 2**63 - 1  # No score has this key.
 
 
@@ -27,36 +28,125 @@ def _key(score: float, mirrored: bool) -> Any:
     return (_HALF - key if score > 0.5 else key - _HALF) if mirrored else key
 
 
+@generic_helper
+def _score(key: int, mirrored: bool) -> float:
+    """The inverse of `_key`. It is exact, as 1 - p is for any p from 0.5 to 2."""
+    plain = _HALF - abs(key) if mirrored else key
+    size: Any = np.int64(abs(plain)).view(np.float64)
+    folded = -size if plain < 0 else size
+    return 1.0 - folded if mirrored and key > 0 else folded  # type: ignore[no-any-return]
+
+
 @kernel("const float64[:], boolean, int64[:]")
 def to_keys(scores: Array, mirrored: bool, keys: Array) -> None:
     for i in range(len(scores)):
         keys[i] = _key(scores[i], mirrored)
 
 
-@kernel("const T[:,:], const uint8[:,:], const W[:], const P[:], int64[:], T[:], W[:]")
-def deal_rows(
-    scores: Array, truth: Array, weight: Array, groups: Array, ends: Array, entries: Array, amounts: Array
-) -> None:
-    """Deal cells into runs, with a sketch for each group and column. `ends` come as zeros.
+@helper
+def _slot(name: int, mask: int) -> Any:
+    """Bins mostly come in unbroken runs, which then take slots side by side and never share one."""
+    return (name + np.int64(np.uint64(name >> 12) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40))) & mask
 
-    Cells whose truth is 2, or whose weight is 0, go to one more run at the end.
+
+@kernel("const T[:,:], uint8[:,:], const W[:], const P[:], float64[:,:], const int64[:,:], boolean")
+def absorb(
+    scores: Array, truth: Array, weight: Array, groups: Array, bins: Array, spans: Array, mirrored: bool
+) -> None:
+    """Add cells to the bins that there are, if a table with no probing finds them, and make their truth 2.
+
+    Once a sketch has settled that is nearly all of them, and they need no sorting.
     """
-    u, columns, spare = np.uint64, scores.shape[1], len(ends) - 1
-    for dealing in range(2):
-        for i in range(len(scores)):
-            first, counted = 0, True
+    u, columns, most = np.uint64, scores.shape[1], 1
+    for i in range(len(spans)):
+        most = max(most, spans[i, 1])
+    width = 4
+    while width < 3 * most and width * len(spans) < 8 * len(bins):
+        width *= 2
+    # After one row for "none", each bin's two keys, and then as floats what its two classes gain.
+    slots, keys = np.zeros(len(spans) * width, np.uint32), np.zeros(4 * (len(bins) + 1), np.int64)
+    gains, carry = keys.view(np.float64), np.zeros(0 if weight is None else len(keys))
+    for i in range(len(spans)):
+        for at in range(spans[i, 0], spans[i, 0] + spans[i, 1]):
+            keys[u(4 * at + 4)], keys[u(4 * at + 5)] = (
+                _key(bins[at, 0], mirrored),
+                _key(bins[at, 1], mirrored),
+            )
+            slots[u(i * width + _slot(keys[u(4 * at + 4)] >> spans[i, 2], width - 1))] = at + 1
+    flat, sides = scores.reshape(-1), truth.reshape(-1)
+    block, owners, shifts, found = (
+        np.empty(_BLOCK, np.int64),
+        np.zeros(_BLOCK, np.int64),
+        np.full(_BLOCK, spans[0, 2]),
+        np.empty(_BLOCK, u),
+    )
+    for start in range(0, len(flat), _BLOCK):  # Short loops vectorise, or let their cache misses overlap.
+        size = min(_BLOCK, len(flat) - start)
+        row, column = divmod(start, columns)
+        for i in range(size if len(spans) > 1 else 0):
+            owners[i] = column
             if groups is not None:
-                first = groups[i] * columns
+                owners[i] += groups[u(row)] * columns
+            shifts[i] = spans[u(owners[i]), 2]
+            row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
+        for i in range(size):
+            block[i] = _key(np.float64(flat[u(start + i)]), mirrored)
+            found[i] = owners[i] * width + _slot(block[i] >> (shifts[i] & 63), width - 1)
+        for i in range(size):
+            found[i] = u(4) * slots[found[i]]
+        for i in range(size):
+            key, place, side, amount = block[i], found[i], sides[u(start + i)], 1.0
             if weight is not None:
-                counted = weight[i] > 0
-            for j in range(columns):
-                run = u(2 * (first + j) + np.int64(truth[i, j]) if counted & (truth[i, j] < 2) else spare)
-                at = u(ends[run])
-                ends[run] += 1
-                if dealing:
-                    entries[at] = scores[i, j]
-                    if weight is not None:
-                        amounts[at] = weight[i]
+                amount = weight[u(start + i) // u(columns)]
+            if (place > 0) & (side < 2) & (amount > 0) & ((keys[place] ^ key) >> (shifts[i] & 63) == 0):
+                keys[place], keys[place + u(1)] = min(keys[place], key), max(keys[place + u(1)], key)
+                place += u(2) + side
+                if weight is not None:  # Kahan's summation.
+                    amount -= carry[place]
+                    carry[place] = ((gains[place] + amount) - gains[place]) - amount
+                gains[place] += amount
+                sides[u(start + i)] = 2
+    for at in range(len(bins)):
+        bins[at, 0], bins[at, 1] = (
+            _score(keys[u(4 * at + 4)], mirrored),
+            _score(keys[u(4 * at + 5)], mirrored),
+        )
+        bins[at, 2], bins[at, 3] = bins[at, 2] + gains[u(4 * at + 6)], bins[at, 3] + gains[u(4 * at + 7)]
+
+
+@kernel(
+    "const T[:], const uint8[:], const W[:], const P[:], const int64[:], int64, int64[:], T[:], W[:]",
+    allocates=False,
+)
+def deal_rows(
+    scores: Array,
+    truth: Array,
+    weight: Array,
+    groups: Array,
+    cells: Array,
+    columns: int,
+    ends: Array,
+    entries: Array,
+    amounts: Array,
+) -> None:
+    """Deal some flat `cells` into runs, with a sketch for each group and column. `ends` come as zeros."""
+    u = np.uint64
+    for dealing in range(2):
+        for i in range(len(cells)):
+            cell = u(cells[i])
+            row = cell // u(columns) if columns > 1 else cell
+            own = np.int64(cell - row * u(columns))
+            if groups is not None:
+                own += groups[row] * columns
+            if weight is not None and not weight[row]:
+                continue
+            run = u(2 * own + np.int64(truth[cell]))
+            at = u(ends[run])
+            ends[run] += 1
+            if dealing:
+                entries[at] = scores[cell]
+                if weight is not None:
+                    amounts[at] = weight[row]
         start = 0
         for run in range(0 if dealing else len(ends)):  # type: ignore[assignment]
             ends[run], start = start, start + ends[run]
@@ -171,7 +261,14 @@ def merge_runs(
         start = end
         own = _key(bins[u(old), 0], mirrored) >> shift if old < stop else _END
         while True:
-            name = min(own, names[u(a)], names[u(b)])
+            coming = min(names[u(a)], names[u(b)])
+            # Most bins get nothing new. Only whole sketches, which have amounts, can make two of them one.
+            while amounts is None and own < coming:
+                for j in range(4):
+                    out[u(n), j] = bins[u(old), j]
+                n, old = n + 1, old + 1
+                own = _key(bins[u(old), 0], mirrored) >> shift if old < stop else _END
+            name = min(own, coming)
             if name == _END:
                 break
             low, high, negatives, positives = math.inf, -math.inf, 0.0, 0.0

@@ -6,38 +6,33 @@ that back, though these are several times slower than the kernels.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from fourfold._types import Array
 from fourfold.kernels import checking, counting
 
-_PLAIN = (np.dtype(np.int64), None, None, None, None, np.dtype(np.int64), None)
+_PLAIN = (np.dtype(np.int64), np.dtype(np.int64))
 
 
 @contextmanager
 def numpy_counting() -> Iterator[None]:
     """Within this, counting labels with no weights, gaps or slices compiles nothing, in any thread."""
-    counting.count_pairs.stand_ins, checking.look_up.stand_ins = {_PLAIN: count_pairs}, {(): look_up}
+    counting.count_labels.stand_ins, checking.look_up.stand_ins = {_PLAIN: count_labels}, {(): look_up}
     try:
         yield
     finally:
-        counting.count_pairs.stand_ins = checking.look_up.stand_ins = {}
+        counting.count_labels.stand_ins = checking.look_up.stand_ins = {}
 
 
-def count_pairs(truth: Array, pred: Array, *others: Any) -> bool:
-    *_, size, width, joint, _, rows, cells, _ = others
+def count_labels(
+    truth: Array, pred: Array, size: int, width: int, rows: Array, cells: Array, tile: Array
+) -> bool:
     if len(truth) != len(pred):
         return False
     if len(truth) and max(truth.view(np.uint64).max(), pred.view(np.uint64).max()) >= size:
         return False
-    if joint:
-        places = truth * width + pred
-    else:
-        wrong = truth != pred
-        places = np.concatenate([truth + 2 * width * wrong, width + pred[wrong]])
-    np.add.at(cells, places, 1)
+    np.add.at(cells, truth * width + pred, 1)
     rows[0, 0] += len(truth)
     return True
 

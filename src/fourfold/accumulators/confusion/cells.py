@@ -1,6 +1,6 @@
 """The matrices of all parts: whole while that is small, and else only their occupied cells."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,8 @@ class Entries(NamedTuple):
         if not len(self.parts):
             return self
         numbers, examples = ranks(list(self[:3]))
-        amounts = np.zeros(len(examples), self.amounts.dtype)
-        np.add.at(amounts, numbers, self.amounts)
+        amounts = np.zeros(len(examples), np.result_type(self.amounts, np.int64))
+        np.add.at(amounts, numbers, self.amounts.astype(amounts.dtype, copy=False))
         return self.take(examples)._replace(amounts=amounts)
 
     def folded(self, where: "Array | bool" = True) -> "Entries":
@@ -53,11 +53,10 @@ class Cells:
     With one, each (part, truth, prediction) that has been met has a row of one sum.
     """
 
-    def __init__(self, joint: bool, width: int, sparse: bool, weighted: bool) -> None:
+    def __init__(self, joint: bool, width: int, sparse: bool, dtype: Any) -> None:
         self.joint, self.width = joint, width
         self.index = Index(3) if sparse else None
-        self.sums = Sums(1 if sparse else stride(joint, width)).empty(weighted)
-        self.sums.reserve(int(sparse))
+        self.sums = Sums(0, values=np.zeros((1, 1) if sparse else (0, stride(joint, width)), dtype))
 
     @property
     def nbytes(self) -> int:

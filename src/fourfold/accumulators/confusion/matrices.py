@@ -49,10 +49,10 @@ class Matrices(Store):
     def __init__(self, settings: Settings, wrapped: bool, most_dense: int = _MOST_DENSE) -> None:
         self.settings, self.wrapped, self._most_dense = settings, wrapped, most_dense
         self.vocabulary, self.parts = settings.fixed or NO_LABELS, 0
-        self.cells = Cells(*self._layout(self.vocabulary.size, 0, 1), weighted=False)
+        self.cells = Cells(*self._layout(self.vocabulary.size, 0, 1), np.int64)
         self.hits = Sums(len(settings.top_k))
         self.columns: Array | None = np.zeros(0, np.int64) if wrapped and settings.fixed is None else None
-        self._tidy_size = 0
+        self._tidy_size, self._few_rows = 0, False
 
     def empty(self, wrapped: bool | None = None) -> Self:
         return type(self)(self.settings, self.wrapped if wrapped is None else wrapped)
@@ -60,8 +60,10 @@ class Matrices(Store):
     def for_batch(self, rows: int, weighted: bool) -> Self:
         """A small batch never pays for classes²."""
         new = type(self)(self.settings, self.wrapped, min(max(4 * rows, 1 << 16), _MOST_DENSE))
-        new.vocabulary, new.hits = self.vocabulary, self.hits.empty(weighted)
-        new.cells = Cells(*new._layout(self.vocabulary.size, self.cells.width, 1), weighted)
+        new.vocabulary, new.hits, new._few_rows = self.vocabulary, self.hits.empty(weighted), rows < 2**31
+        new.cells = Cells(
+            *new._layout(self.vocabulary.size, self.cells.width, 1), new._dtype(self.cells.width, weighted)
+        )
         return new
 
     @property
@@ -107,6 +109,16 @@ class Matrices(Store):
             width = max(size, min(width * 3 // 2, AUTO_MATRIX if size <= AUTO_MATRIX else MAX_DISCOVERED))
         return joint, width, stride(joint, width) > max(self._most_dense // max(parts, 1), 16)
 
+    def _dtype(self, width: int, weighted: bool) -> Any:
+        """A batch is counted into a large matrix much faster if that takes half as much of the cache."""
+        return (
+            np.float64
+            if weighted
+            else np.int32
+            if self._few_rows and 256 < width <= AUTO_MATRIX
+            else np.int64
+        )
+
     @property
     def _folds_by_part(self) -> bool:
         return self.wrapped and self.settings.fixed is None and self.settings.matrix == "auto"
@@ -128,13 +140,12 @@ class Matrices(Store):
         new.vocabulary, new.parts = vocabulary, parts
         moved = vocabulary is not old and not np.array_equal(vocabulary.labels[: old.size], old.labels)
         if tidy or moved or self.cells.shape != (joint, None if sparse else width):
-            new.cells = Cells(joint, width, sparse, self.cells.sums.weighted)
+            new.cells = Cells(joint, width, sparse, self._dtype(width, self.cells.sums.weighted))
             new.cells.sums.reserve(0 if sparse else parts)
-            entries = self.entries()
-            new.cells.prepare_entries(
-                entries.recoded(vocabulary.find(old.labels)) if moved else entries, change := Change()
-            )
-            change.commit()
+            if old.size and len((entries := self.entries()).parts):
+                entries = entries.recoded(vocabulary.find(old.labels)) if moved else entries
+                new.cells.prepare_entries(entries, change := Change())
+                change.commit()
             new._tidy_size = new.cells.index.size if new.cells.index else 0
         elif not sparse:
             new.cells.sums.reserve(parts)
@@ -145,7 +156,14 @@ class Matrices(Store):
             self.hits.reserve(parts)
             if self.columns is not None and parts > len(self.columns):
                 self.columns = np.pad(self.columns, (0, parts - len(self.columns)))
-            Change().set(self, **vars(self._fitted(self.vocabulary, parts))).commit()
+            if (
+                self.cells.index is None
+                and not self._layout(self.vocabulary.size, self.cells.width, parts)[2]
+            ):
+                self.cells.sums.reserve(parts)
+                self.parts = parts
+            else:
+                Change().set(self, **vars(self._fitted(self.vocabulary, parts))).commit()
 
     def tidy(self) -> None:
         """Whenever the cells double, let go of the matrices of parts that now have too many labels."""

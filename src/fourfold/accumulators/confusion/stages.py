@@ -16,7 +16,7 @@ from fourfold.inputs.labels.lookup import Lookup
 from fourfold.inputs.labels.vocabulary import Vocabulary, distinct
 from fourfold.inputs.plan import INT64, UINT8, Example, Stage
 from fourfold.inputs.rows import Labels, Rows
-from fourfold.kernels.counting import count_hits, count_pairs, note_columns
+from fourfold.kernels.counting import count_hits, count_labels, count_pairs, note_columns
 
 Matrices = Any  # The store, which imports this module.
 
@@ -75,9 +75,18 @@ def _counting(store: Matrices, example: Example, rows: Array, size: int = 0) -> 
     noting = example.columns and store.columns is not None
     if not (sparse or top_k or noting):
         cells, carry = store.cells.sums.flat()
-        return lambda truth, pred, weight, fate, parts: count[None if fate is None else fate.dtype](
-            truth, pred, weight, fate, parts, None, size, width, joint, skip, rows, cells, carry
-        )
+        plain = joint and carry is None and numbers is None and example.mask is None
+        tile = np.empty(512, np.uint32)
+        labels: Any = plain and count_labels.unchecked(INT64 if threshold is None else UINT8, cells.dtype)
+
+        def dense(truth: Any, pred: Any, weight: Any, fate: Any, parts: Any) -> Any:
+            if plain and fate is None:
+                return labels(truth, pred, size, width, rows, cells, tile)
+            return count[None if fate is None else fate.dtype](
+                truth, pred, weight, fate, parts, None, size, width, joint, skip, rows, cells, carry
+            )
+
+        return dense
     tops, hit = np.array(top_k), count_hits.family((weights,), (numbers, *store.hits.dtypes))
     note, columns, hits = note_columns.family((weights,)), example.columns, store.hits.flat()
 

@@ -33,7 +33,7 @@ def count_batch(state: State, batch: Batch, rules: LabelRules) -> None:
         limit *= 4  # Nothing is made of these, and threads wait less often for the GIL.
 
     def count(start: int, stop: int) -> State:
-        counter = BlockCounter(state, traits, rules, stop - start, batch.weight is not None)
+        counter = BlockCounter(state, traits, rules, batch.size, batch.weight is not None)
         for rows in batch.blocks(start, stop, limit):
             counter.count(rows)
         counter.state.store.settle()

@@ -149,7 +149,9 @@ class EventQueues:
             fields[name] = axis.column(OPENERS[list](taken[at::width], name))
         form = ("events", *[(c.dtype, c.strides) for c in (*given[:3], *fields.values()) if c is not None])
         # Counting them and taking them off the queue cannot be one step, so note how to tell what happened.
-        Change().set(state, ready={}).set(self, _sent=(queue, len(taken), _rows_ever(state))).commit()
+        Change().set(state, ready={}).set(
+            self, _sent=(queue, len(taken), state.table.sums()[COUNTED])
+        ).commit()
         plan = state.plans.get(form)
         if not (plan and plan(given.truth, given.pred, given.weight, None, fields or None)):
             reader.count(state, None if plan else form, given, fields or None, None)
@@ -159,13 +161,9 @@ class EventQueues:
         """Finish `_send`, which may have been interrupted. No other rows may be counted before this."""
         if (sent := self._sent) is not None:
             change = Change().set(state, ready=state.plans).set(self, _sent=None)
-            if _rows_ever(state) != sent[2]:
+            if state.table.sums()[COUNTED] != sent[2]:
                 change.do(sent[0].__delitem__, slice(sent[1]))
             change.commit()
-
-
-def _rows_ever(state: State) -> int:
-    return int(state.table.rows[:, COUNTED].sum())
 
 
 def _is_weight(weight: Any) -> bool:

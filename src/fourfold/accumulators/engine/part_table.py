@@ -69,6 +69,10 @@ class PartTable:
         inside = buckets >= max(DROPPED + 1 if first is None else first, DROPPED + 1)
         return np.flatnonzero(inside if last is None else inside & (buckets <= last))
 
+    def sums(self) -> list[int]:
+        """Each column of `rows`, over all the parts."""
+        return (np.add.reduce(self.rows) if self.wrapped else self.rows[0]).tolist()  # type: ignore[no-any-return]
+
     def totals(self) -> tuple[int, int]:
         """`count` and `skipped`."""
         if not self.wrapped:

@@ -11,7 +11,6 @@ from fourfold._types import Array, Traits
 from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.part_table import (
     COUNTED,
-    ONLY,
     WEIGHTED,
     Arrival,
     Axis,
@@ -108,9 +107,10 @@ class State:
         """Return the number of parts that will be evicted. With no `error`, limits are not checked."""
         if not len(parts):
             return 0
-        rows, evicted = other.table.rows[parts], 0
+        rows, evicted = other.table.rows.take(parts, 0), 0
         if factors is not None:
             rows[:, WEIGHTED] |= rows[:, COUNTED] > 0
+        where: Any
         filled = (rows[:, COUNTED] | rows[:, WEIGHTED]) > 0 if other.axes else None
         if self.axes:
             arrival = self._arrival(other, parts, rows, error)
@@ -124,7 +124,11 @@ class State:
                 np.add.at(totals[:, column], groups, rows[:, column])
             where, targets = targets[examples], targets[: len(parts)]
         else:
-            where, targets, totals = ONLY, np.zeros(len(parts), np.int64), rows.sum(0, keepdims=True)
+            where, targets, totals = (
+                slice(1),
+                np.zeros(len(parts), np.int64),
+                np.add.reduce(rows, keepdims=True),
+            )
         totals += self.table.rows[where]
         totals[:, WEIGHTED] = totals[:, WEIGHTED] > 0
         change.do(self.table.rows.__setitem__, where, totals)
@@ -133,7 +137,7 @@ class State:
             parts, targets, weighted = parts[filled], targets[filled], weighted[filled]
             factors = None if factors is None else factors[filled]
         if len(parts):
-            move = move_of(parts, targets, bool(weighted.any()), factors, error or ValueError)
+            move = move_of(parts, targets, bool(np.count_nonzero(weighted)), factors, error or ValueError)
             self.store.prepare_add(other.store, move, change)
         return evicted
 

@@ -157,7 +157,7 @@ class Sums:
         if move.groups is None:
             terms = self.values[_as_slice(move.sources)]
             terms = terms if move.factors is None else terms * move.factors[:, None]
-            return terms.astype(dtype, copy=False)
+            return terms if terms.dtype.kind == dtype.kind else terms.astype(dtype)
         terms = np.zeros((len(move.targets), self.values.shape[1]), np.result_type(dtype, self.values))
         run = sum_rows[self.values.dtype, None if move.factors is None else terms.dtype, terms.dtype]
         run(self.values, move.sources, move.groups, move.factors, terms)

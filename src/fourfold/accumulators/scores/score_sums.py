@@ -25,9 +25,9 @@ from fourfold.metrics.calibration import Losses
 from fourfold.state.format import Dump, part_sums, require
 
 _COLUMNS = "columns of scores"  # A trait.
-_SHORTEST_QUEUE, _LONGEST_QUEUE = 1 << 16, 1 << 21
+_SHORTEST_QUEUE, _LONGEST_QUEUE = 1 << 15, 1 << 21
 """In scores. Emptying a queue rewrites the bins that it touches, so it grows with them."""
-_BLOCK = 1 << 14
+_BLOCK = 1 << 15
 """Scores whose terms stay in the cache, and whose plain sums do not drift."""
 _NEEDED = {"ranking": ("sketches", "cells"), "calibration": ("outcomes", "losses")}
 
@@ -146,7 +146,7 @@ class ScoreSums(Store):
         held = self._queue
         if held is not None and held[0] == sort and held[1].used.item(0) + more <= len(held[1].scores):
             return held[1]
-        wanted = max(self.sketches.held, self._expected * self.columns)
+        wanted = max(self.sketches.held * (1 if self.wrapped else 8), self._expected * self.columns)
         longest = max(min(max(wanted, _SHORTEST_QUEUE), _LONGEST_QUEUE) // self.columns, more)
         if held is not None and (held[0] != sort or held[1].used.item(0) + more > longest):
             self._flush(held[1])

@@ -61,15 +61,23 @@ class Sketches:
         self, targets: Array, groups: Any, scores: Array, truth: Array, weight: Any, change: Change
     ) -> None:
         """Add (row, column) scores to the parts `targets[groups]`. A truth of 2 leaves a cell out."""
-        ends, entries = (
-            np.zeros(2 * len(targets) * self.columns + 1, np.int64),
-            np.empty(scores.size, scores.dtype),
+        kinds, targets = (scores.dtype, _dtype(weight), _dtype(groups)), self._of(targets)
+        bins, spans = self._bins, self._spans[targets]
+        if 0 < spans[:, _SIZE].sum() <= scores.size // 2:
+            bins, truth = _packed(bins, spans), truth.copy()
+            spans[:, _START] = spans[:, _SIZE].cumsum() - spans[:, _SIZE]
+            sketch.absorb[kinds](scores, truth, weight, groups, bins, spans, self.mirrored)
+        cells, ends = np.flatnonzero(truth < 2), np.zeros(2 * len(targets), np.int64)
+        entries, amounts = (
+            np.empty(len(cells), scores.dtype),
+            None if weight is None else np.empty(len(cells)),
         )
-        amounts = None if weight is None else np.empty(scores.size)
-        deal = sketch.deal_rows[scores.dtype, _dtype(weight), _dtype(groups)]
-        deal(scores, truth, weight, groups, ends, entries, amounts)
-        _sort(ends[:-1], entries, amounts)
-        self._prepare_runs(self._of(targets), 0, ends[:-1], entries, amounts, change)
+        sketch.deal_rows[kinds](
+            scores.ravel(), truth.ravel(), weight, groups, cells, self.columns, ends, entries, amounts
+        )
+        del cells
+        _sort(ends, entries, amounts)
+        self._prepare_runs(targets, bins, spans, ends, entries, amounts, change)
 
     def prepare_add(self, other: Self, move: Move, change: Change) -> None:
         spans, targets = other._spans[other._of(move.sources)], self._of(move.targets)
@@ -106,18 +114,25 @@ class Sketches:
         sketch.deal_bins[_dtype(factors),](other._bins, spans, groups, factors, ends, entries, amounts)
         if len(groups) > len(targets):
             _sort(ends, entries, amounts)
-        self._prepare_runs(targets, shifts, ends, entries, amounts, change)
-
-    def _prepare_runs(
-        self, targets: Array, shifts: Any, ends: Array, entries: Array, amounts: Any, change: Change
-    ) -> None:
         spans = self._spans[targets]
         np.maximum(spans[:, _SHIFT], shifts, out=spans[:, _SHIFT])
+        self._prepare_runs(targets, self._bins, spans, ends, entries, amounts, change)
+
+    def _prepare_runs(
+        self,
+        targets: Array,
+        bins: Array,
+        spans: Array,
+        ends: Array,
+        entries: Array,
+        amounts: Any,
+        change: Change,
+    ) -> None:
         sizes = spans[:, _SIZE] + ends[1::2]
         sizes[1:] -= ends[1:-1:2]
         out = np.empty((int(np.minimum(sizes, self.most).sum() + max(sizes.max() - self.most, 0)), 4))
         merge = sketch.merge_runs[entries.dtype, _dtype(amounts)]
-        size = merge(self._bins, spans, ends, entries, amounts, self.most, self.mirrored, out)
+        size = merge(bins, spans, ends, entries, amounts, self.most, self.mirrored, out)
         self._prepare_bins(
             targets, spans, out[:size] if 4 * size > 3 * len(out) else out[:size].copy(), change
         )
@@ -180,7 +195,8 @@ def _packed(bins: Array, spans: Array, out: "Array | None" = None) -> Array:
 
 
 def _sort(ends: Array, entries: Array, amounts: "Array | None") -> None:
-    sizes = np.diff(ends, prepend=0)
+    sizes = ends.copy()
+    sizes[1:] -= ends[:-1]
     long = sizes > sketch.SHORT_RUN
     for end, size in zip(ends[long].tolist(), sizes[long].tolist(), strict=True):
         run = entries[end - size : end]
