@@ -11,7 +11,9 @@ from fourfold.accumulators.base import Accumulator, from_bytes, load, merge
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
+from fourfold.accumulators.sampling.comparison import compare
 from fourfold.accumulators.scores import Scores
+from fourfold.accumulators.wrappers.grouped import Grouped
 from fourfold.accumulators.wrappers.sliced import Sliced
 from fourfold.accumulators.wrappers.windowed import Windowed
 from fourfold.kernels.threads import set_threads
@@ -23,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Accumulator",
     "Confusion",
+    "Grouped",
     "InputError",
     "MergeError",
     "MultiLabel",
@@ -30,6 +33,7 @@ __all__ = [
     "Sliced",
     "StateError",
     "Windowed",
+    "compare",
     "evaluate",
     "from_bytes",
     "load",

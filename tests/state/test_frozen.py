@@ -46,11 +46,19 @@ CASES = {
     "windowed-steps": lambda: ff.Sliced(ff.Windowed(ff.Confusion(3), every=50, keep=100)).update(
         TRUTH, PRED, by=FLAG, time=i
     ),
+    "grouped": lambda: ff.Grouped(ff.Confusion()).update(TRUTH, PRED, group=i // 3 - 9),
+    "grouped-names": lambda: ff.Sliced(ff.Grouped(ff.Scores(), folds=8)).update(
+        FLAG, SCORE, by=PRED, group=[f"é{number % 30}" for number in i]
+    ),
 }
+SINCE = {"grouped": 2, "grouped-names": 2}
+"""The first format that had a case, if not 1."""
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(version, name) for name in CASES for version in range(SINCE.get(name, 1), VERSION + 1)],
+)
 def test_a_frozen_file_opens_whole_and_merges(version, name):
     old, new = ff.load(FROZEN / f"v{version}" / f"{name}.state"), CASES[name]()
     assert old == new

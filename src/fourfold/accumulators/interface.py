@@ -16,11 +16,12 @@ from fourfold.accumulators.base import Accumulator as Accumulator
 from fourfold.accumulators.base import Leaf as Leaf
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.engine.change import Change
-from fourfold.accumulators.engine.part_table import PartTable
+from fourfold.accumulators.engine.part_table import ONLY, PartTable
 from fourfold.accumulators.engine.reader import ScoreForm as ScoreForm
 from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.parts import Parts as Parts
+from fourfold.accumulators.sampling.sample import Sample as Sample
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.scores.accumulator import WIDE_BOUNDS as WIDE_BOUNDS
 from fourfold.accumulators.wrappers.key_axis import slices_of
@@ -43,7 +44,7 @@ class Spec(NamedTuple):
     template: Leaf
     """An empty accumulator like the one inside all the wrappers."""
     keys: tuple[str, ...]
-    """The keywords that the wrappers add to `update`, outermost first: "by" and "time"."""
+    """The keywords that the wrappers add to `update`, outermost first: "by", "time" and "group"."""
     settings: dict[str, Any]
     """The template's constructor's arguments."""
     rules: LabelRules
@@ -158,13 +159,18 @@ def _moment(acc: Any, first: int | None = None, last: int | None = None) -> tupl
         return state, acc._in_window(first, last)
 
 
+def sample(acc: Accumulator) -> Sample:
+    """All that the accumulator now keeps. `Sample.of` gives one of some `Parts`."""
+    return Sample(acc._leaf, *(_moment(acc) if acc._axes else (acc.copy()._state, ONLY)))
+
+
 def by_slice(acc: Accumulator, first: int | None = None, last: int | None = None) -> Parts:
     """Each slice's total over the buckets that the whole still keeps, or those from `first` to `last`.
 
-    A slice with no rows there is absent, unless `Sliced` is the outermost wrapper.
+    A slice with no rows there is absent, unless `Sliced` lies outside any `Windowed`.
     """
     state, parts = _moment(acc, first, last)
-    if acc._axes[0].keyword != "by":
+    if next(axis.keyword for axis in acc._axes if axis.keyword != "group") != "by":
         return Parts(acc._leaf, state, parts, *slices_of(state, parts))
     groups, keys = slices_of(state, held := state.table.held())
     return Parts(acc._leaf, state, parts, groups[held.searchsorted(parts)], keys)

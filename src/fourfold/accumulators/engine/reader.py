@@ -55,8 +55,8 @@ class Reader:
         for axis in self.axes:
             axis.open(keys, fields)
         for key in keys:
-            wrapper = {"by": ". Wrap it in Sliced", "time": ". Wrap it in Windowed"}.get(key, "")
-            raise TypeError(f"{self._name} takes no {key}={wrapper}")
+            wrapper = {"by": "Sliced", "time": "Windowed", "group": "Grouped"}.get(key)
+            raise TypeError(f"{self._name} takes no {key}=" + (f". Wrap it in {wrapper}" if wrapper else ""))
         return fields
 
     def count(

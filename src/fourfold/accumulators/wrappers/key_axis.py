@@ -88,14 +88,16 @@ class KeyAxis(Axis):
             return
         if arrival.error is MergeError and SEVERAL_BUCKETS in arrival.traits:
             return
-        held = table.index.keys
-        if own[0]:
+        around = _window_around(table)
+        held, new = table.index.keys[around + own], new[around + own]
+        if around:
             new = new[:, new[0] > DROPPED]
             held = held[:, np.isin(held[0], new[0])]
-        if (excess := self._excess(held[: own[-1] + 1], new[: own[-1] + 1], own[0])) is not None:
+        if (excess := self._excess(held, new, bool(around))) is not None:
             slices, codes = excess
             key = tuple(
-                None if not codes[at] else arrival.keys[at].labels.tolist()[codes[at] - 1] for at in own
+                arrival.keys[at].labels.tolist()[code - 1] if code else None
+                for at, code in zip(own, codes[len(around) :], strict=True)
             )
             raise arrival.error(
                 f"by would make {slices:,} slices, and max_slices is {self.max_slices:,}: there is no "
@@ -103,7 +105,7 @@ class KeyAxis(Axis):
                 "Use coarser keys, or raise max_slices"
             )
 
-    def _excess(self, held: Array, new: Array, in_buckets: int) -> tuple[int, Array] | None:
+    def _excess(self, held: Array, new: Array, in_buckets: bool) -> tuple[int, Array] | None:
         """The number of slices where there would be too many, and the coordinates of one that has no room."""
         if not new.shape[1]:
             return None
@@ -121,15 +123,22 @@ class KeyAxis(Axis):
     def restore(self, table: PartTable, dump: Dump, traits: Traits) -> None:
         if not (own := table.positions("by")):
             require(
-                not table.size or (table.fields == ("time",) and not len(table.kept())), "it lacks its keys"
+                not table.size or (table.fields[-1:] == ("time",) and not len(table.kept())),
+                "it lacks its keys",
             )
             return
         require(
             _FIELDS in traits and (traits[_FIELDS] != "by" or len(own) == 1), "a slice's key is malformed"
         )
-        keys = table.index.keys[: own[-1] + 1, table.kept() if own[0] else slice(None)]
-        fits = SEVERAL_BUCKETS in traits or self._excess(keys[:, :0], keys, own[0]) is None
+        around = _window_around(table)
+        keys = table.index.keys[around + own][:, table.kept() if around else slice(None)]
+        fits = SEVERAL_BUCKETS in traits or self._excess(keys[:, :0], keys, bool(around)) is None
         require(fits, "it has too many slices")
+
+
+def _window_around(table: PartTable) -> list[int]:
+    """The position of the buckets, if a window holds the slices."""
+    return [at for at in table.positions("time") if at < table.fields.index("by")]
 
 
 def slices_of(state: State, parts: Array) -> tuple[Array, list[Any]]:

@@ -157,8 +157,9 @@ class TimeAxis(Axis):
         floor = DROPPED + self.keep
         first: Any
         own_first: Any
-        if at:  # Each slice has a window of its own.
-            groups, examples = ranks(np.concatenate([coordinates[:at], table.index.keys[:at]], 1))
+        if slices := [outer for outer in table.positions("by") if outer < at]:
+            # Each slice has a window of its own. Folds share theirs, so that their total is the template's.
+            groups, examples = ranks(np.concatenate([coordinates[slices], table.index.keys[slices]], 1))
             newest = np.full(len(examples), floor)
             np.maximum.at(newest, groups, np.concatenate([coordinates[at], own]))
             first, own_first = np.split(newest[groups] - self.keep + 1, [coordinates.shape[1]])

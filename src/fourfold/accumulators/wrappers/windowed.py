@@ -120,7 +120,7 @@ class Windowed(Wrapper[A], stored_as="Windowed"):
 
     def _gathered(self, parts: Array, factors: "Array | None" = None) -> A:
         total = super()._gathered(parts, factors)
-        if total._axes:
+        if any(axis.keyword == "by" for axis in total._axes):
             total._state.traits[SEVERAL_BUCKETS] = "for each bucket"
         return total
 

@@ -1,4 +1,4 @@
-"""What `Sliced` and `Windowed` share."""
+"""What `Sliced`, `Windowed` and `Grouped` share."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, Generic
@@ -8,6 +8,7 @@ from fourfold._types import Array
 from fourfold.accumulators.base import A, Accumulator, Leaf
 from fourfold.accumulators.engine.part_table import Axis
 from fourfold.accumulators.parts import Parts, leaf_traits, total_of
+from fourfold.accumulators.sampling.sample import Sample
 from fourfold.metrics.formulas import fill_setting
 from fourfold.metrics.names import is_for_every_class
 
@@ -19,7 +20,10 @@ class Wrapper(Accumulator, Generic[A]):
         if not isinstance(template, Accumulator):
             raise InputError(f"template must be an accumulator, such as Confusion(); got {show(template)}")
         if any(inner.keyword == axis.keyword for inner in template._axes):
-            raise InputError(f"a {type(self).__name__} cannot hold another. To cross keys, pass by= a dict")
+            remedy = (
+                "Group by the larger unit" if axis.keyword == "group" else "To cross keys, pass by= a dict"
+            )
+            raise InputError(f"a {type(self).__name__} cannot hold another. {remedy}")
         self._template: A = template.empty()
         self._axes = (axis, *template._axes)
         super().__init__()
@@ -28,6 +32,18 @@ class Wrapper(Accumulator, Generic[A]):
         """Everything that is held, merged into a new accumulator like the template."""
         with self._lock:
             return self._gathered(self._totalled())
+
+    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+        """`(low, high)` for the sampling error of a metric; NaN where the metric is undefined.
+
+        With a `Grouped` anywhere in the nest it allows for groups and weights. Raises `InputError` with the
+        reason if the state cannot support one.
+        """
+        return self._sample().interval(name, level)
+
+    def _sample(self) -> Sample:
+        with self._lock:
+            return Sample(self._leaf, self._settled().shared(), self._in_window())
 
     @property
     def _leaf(self) -> Leaf:

@@ -1,0 +1,1 @@
+"""Sampling error: intervals from folds of groups, and comparisons of two states."""

@@ -1,0 +1,128 @@
+"""Some rows of one moment of an accumulator, and how sure their metrics are."""
+
+import math
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.accumulators.base import Leaf
+from fourfold.accumulators.engine.part_table import COUNTED, WEIGHTED
+from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.parts import Parts, total_of
+from fourfold.accumulators.sampling.complements import complements
+from fourfold.metrics import jackknife
+from fourfold.metrics.formulas import Counts
+from fourfold.metrics.intervals import level_setting
+from fourfold.metrics.jackknife import Replicates
+from fourfold.metrics.names import Metric, parse
+
+
+class Sample:
+    """Some parts of a state that nobody changes: all that it keeps, or a slice, or a period."""
+
+    def __init__(self, leaf: Leaf, state: State, parts: Array) -> None:
+        self._leaf, self._state, self._parts = leaf, state, parts
+        self.folds: int | None = next((axis.folds for axis in state.axes if axis.keyword == "group"), None)  # type: ignore[attr-defined]
+        """The setting of a `Grouped`, if there is one."""
+        self.count = int(state.table.rows[parts, COUNTED].sum())
+        self.weighted = bool(state.table.rows[parts, WEIGHTED].any())
+        self._totals: dict[str, Leaf] = {}
+        self._replicates: dict[Metric, Replicates] = {}
+
+    @classmethod
+    def of(cls, parts: Parts, positions: "int | Array") -> Self:
+        """One of the slices or periods, or several together."""
+        if isinstance(positions, int):
+            order, ends = parts._by_group
+            return cls(parts._leaf, parts._state, order[ends[positions] : ends[positions + 1]])
+        return cls(parts._leaf, parts._state, parts._sources[np.isin(parts._groups, positions)])
+
+    def total(self, basis: str = "class") -> Leaf:
+        """An accumulator that serves to read metrics of one basis."""
+        if (basis := "class" if basis == "classes" else basis) not in self._totals:
+            self._totals[basis] = total_of(self._leaf, self._state, self._parts, [basis])
+        return self._totals[basis]
+
+    def value(self, name: str) -> float:
+        metric = parse(name)
+        return float(self.total(metric.definition.basis)._measure(metric))
+
+    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+        metric, level = parse(name), level_setting(level)
+        if self.folds is None:
+            return self.total(metric.definition.basis)._interval(metric, level)
+        maxima = 1 if metric.name == "ks" else 0
+        if metric.name in ("ece", "mce"):
+            maxima = self._leaf._settings().get("calibration_bins", 1)
+        return jackknife.interval(self.replicates(name), metric.definition.range, level, maxima)
+
+    # Folds.
+
+    @cached_property
+    def by_fold(self) -> Parts:
+        """Those that have rows."""
+        table = self._state.table
+        parts = self._parts[table.rows[self._parts, COUNTED] > 0]
+        groups, keys = table.group("group", parts)
+        return Parts(self._leaf, self._state, parts, groups, [fold for (fold,) in keys])
+
+    def replicates(self, name: str) -> Replicates:
+        if (metric := parse(name)) not in self._replicates:
+            estimate, folds = self.value(name), np.array(self.by_fold.keys, np.int64)
+            if len(folds) < jackknife.FEWEST_FOLDS or math.isnan(estimate):
+                return Replicates(estimate, folds, np.full(len(folds), math.nan), 1)
+            self._replicates[metric] = Replicates(
+                estimate, folds, self._without_each(metric), self._trials(metric)
+            )
+        return self._replicates[metric]
+
+    def _without_each(self, metric: Metric) -> Array:
+        folds, basis = self.by_fold, metric.definition.basis
+        store, size, where = folds._store(basis)
+        others = complements(store.only([basis]), size, self.weighted)
+        if (values := self._leaf._values(others, size, metric, None, False)) is not None:
+            return np.asarray(values[where])
+        rests = (Sample.of(folds, np.delete(np.arange(size), at)) for at in range(size))
+        return np.array([rest.total(basis)._measure(metric) for rest in rests], float)
+
+    def _trials(self, metric: Metric) -> float:
+        rows = self.count / self._weights[1]
+        if (counted := self.total()._decisions()) is not None:
+            sizes = _class_sizes(metric, counted)
+            if sizes is not None and len(sizes := sizes[sizes > 0]):
+                pooled = metric.average in ("micro", "weighted")
+                amount = sizes.sum() if pooled else len(sizes) ** 2 / (1 / sizes).sum()
+                rows = min(rows, amount / math.prod(self._weights))
+        return max(float(rows), 1.0)
+
+    @cached_property
+    def _weights(self) -> tuple[float, float]:
+        """The mean weight, and Kish's factor: the mean square over the squared mean.
+
+        No squares are kept. But a fold's weight strays from what its rows lead one to expect by a sum of
+        their deviations, and the square of that sum estimates the sum of their squares.
+        """
+        if not self.weighted or (outcomes := self.by_fold.outcomes(None)) is None or not outcomes[1].any():
+            return 1.0, 1.0
+        mean = float(outcomes[1].sum() / self.count)
+        return mean, 1 + float(((outcomes[1] / mean - self.by_fold.counts) ** 2).sum() / self.count)
+
+
+def _class_sizes(metric: Metric, counted: Any) -> "Array | None":
+    """For each class that a metric is about, the amount of rows that it rests on. None if that is all."""
+    definition = metric.definition
+    by_row = definition.interval == "share" and definition.basis != "class"
+    if by_row or definition.basis in ("calibration", "label_sets") or metric.average == "samples":
+        return None
+    counts = Counts(*(np.asarray(count, float) for count in counted.counts()))
+    positive = getattr(counted, "positive", None)
+    if definition.basis != "classes" and positive is not None:
+        thresholded = counted._settings().get("threshold") is not None
+        if metric.average == "binary" or (thresholded and definition.basis == "ranking"):
+            chosen = np.array([label == (1 if thresholded else positive) for label in counted.labels], bool)
+            counts = Counts(*(count[chosen] for count in counts))
+    if definition.ratio:
+        return definition.ratio(counts, *[metric.option] * (metric.option is not None))[1]
+    return np.asarray(np.minimum(counts.tp + counts.fn, counts.fp + counts.tn))
