@@ -20,6 +20,8 @@ CASES = {
     "accuracy": (ff.Confusion(), TRUTH, PRED, sk.accuracy_score, {}),
     "f1_macro": (ff.Confusion(matrix=False), TRUTH, PRED, sk.f1_score, {"average": "macro"}),
     "mcc": (ff.Scores(), FLAG, (TIED > 0.3) * 1.0, sk.matthews_corrcoef, {}),
+    "f1_macro[1,3]": (ff.Confusion(), TRUTH, PRED, sk.f1_score, {"average": "macro", "labels": [1, 3]}),
+    "partial_auc@fpr=0.3": (ff.Scores(), FLAG, TIED, sk.roc_auc_score, {"max_fpr": 0.3}),
     "kappa_linear": (ff.Confusion(), TRUTH, PRED, sk.cohen_kappa_score, {"weights": "linear"}),
     "top2_accuracy": (ff.Confusion(top_k=2), TRUTH, PROBABILITIES, sk.top_k_accuracy_score, {"k": 2}),
     "roc_auc": (ff.Scores(), FLAG, TIED, sk.roc_auc_score, {}),

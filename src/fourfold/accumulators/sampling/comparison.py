@@ -54,7 +54,7 @@ class Comparison:
         NaN where `interval` would refuse.
         """
         rows = []
-        for name in names or self._usual_names():
+        for name in self._samples[1].total()._expanded(names) or self._usual_names():
             before, after = (sample.value(name) for sample in self._samples)
             try:
                 evidence = (*self.interval(name), self.p_value(name))

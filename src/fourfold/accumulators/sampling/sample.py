@@ -118,7 +118,11 @@ def _class_sizes(metric: Metric, counted: Any) -> "Array | None":
         return None
     counts = Counts(*(np.asarray(count, float) for count in counted.counts()))
     positive = getattr(counted, "positive", None)
-    if definition.basis != "classes" and positive is not None:
+    if metric.labels:
+        each = (Metric("recall", "micro", labels=(label,)) for label in metric.labels)
+        found = [counted._class_counts(counted._state.store, 1, one) for one in each]
+        counts = counts if found[0] is None else Counts(*np.hstack(found).astype(float))
+    elif definition.basis != "classes" and positive is not None:
         thresholded = counted._settings().get("threshold") is not None
         if metric.average == "binary" or (thresholded and definition.basis == "ranking"):
             chosen = np.array([label == (1 if thresholded else positive) for label in counted.labels], bool)
