@@ -75,3 +75,7 @@ class Content(NamedTuple):
     """None if nothing was found because the state allows no tests."""
     sections: list[list[Block]]
     caveat: str
+    doubts: Sequence[str] = ()
+    """What comes before all else."""
+    bias: str = ""
+    """What stands beside the tiles."""

@@ -9,14 +9,15 @@ from fourfold.reporting import sections
 from fourfold.reporting.content import Content, Finding
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.render import page, text
+from fourfold.reporting.stream import Stream
 from fourfold.state.files import PathLike, write_atomically
 
 
 class Report:
     """One moment of an accumulator. Its `str` is plain text, and notebooks show it as HTML."""
 
-    def __init__(self, acc: Accumulator, names: Sequence[str]) -> None:
-        self._moment = Moment(acc, names)
+    def __init__(self, acc: Accumulator, names: Sequence[str], stream: Stream | None = None) -> None:
+        self._moment = Moment(acc, names, stream)
 
     def __repr__(self) -> str:
         return text.render(self._content(page=False))

@@ -11,6 +11,7 @@ from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS, Estimate, interval
 from fourfold.reporting.periods import Periods
+from fourfold.reporting.stream import Stream
 
 _MOST_COLUMNS = 5
 
@@ -18,10 +19,10 @@ _MOST_COLUMNS = 5
 class Moment:
     """What costs more than the total's metrics is worked out when it is first needed."""
 
-    def __init__(self, acc: Accumulator, names: Sequence[str] = ()) -> None:
+    def __init__(self, acc: Accumulator, names: Sequence[str] = (), stream: Stream | None = None) -> None:
         if not isinstance(acc, Accumulator):
             raise InputError(f"acc must be an accumulator, such as Confusion(); got {show(acc)}")
-        self.acc = acc.copy()
+        self.acc, self.stream = acc.copy(), stream or Stream()
         spec, self.leaf = interface.spec(self.acc), interface.overall(self.acc)
         names = interface.expanded(self.leaf, names)
         for name in names:

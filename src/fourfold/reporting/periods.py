@@ -18,6 +18,18 @@ _ROUND += [n * _HOUR for n in (1, 2, 3, 6, 12)]
 _ROUND_STEPS = [n * 10**power for power in range(20) for n in (1, 2, 5)]
 
 
+def period_length(clock: interface.Clock, buckets: Sequence[int], most: float) -> int:
+    """The ticks of a period, such that some buckets make about `most` periods, or fewer."""
+    least = clock.every * math.ceil((buckets[-1] - buckets[0] + 1) / most) if buckets else 0
+    return clock.every if least <= clock.every else _round(least, clock.every, clock.steps)
+
+
+def _round(least: int, unit: int, steps: bool) -> int:
+    """A round multiple of `unit` that is `least` or a little more, and else `least` itself."""
+    spans = _ROUND_STEPS if steps else [*_ROUND, -(-least // _DAY) * _DAY]
+    return next((span for span in spans if least <= span <= 3 * least and not span % unit), least)
+
+
 class Periods(Breakdown):
     """The keys are the starts, in microseconds or steps, of the periods that have rows."""
 
@@ -27,16 +39,10 @@ class Periods(Breakdown):
         """Neighbouring buckets are merged until there are about `most` periods, or fewer."""
         clock, buckets = interface.spec(acc).clock, interface.buckets(acc)
         assert clock is not None
-        self.steps, every = clock.steps, clock.every
-        least = every * math.ceil((buckets[-1] - buckets[0] + 1) / most) if buckets else 0
-        self.length = every if least <= every else self._round(least, every)
+        self.steps = clock.steps
+        self.length = period_length(clock, buckets, most)
         super().__init__(whole, interface.by_period(acc, self.length), names)
         self._drawn = names or (("recall", "precision") if whole and whole.binary else self.tested)
-
-    def _round(self, least: int, unit: int) -> int:
-        """A round multiple of `unit` that is `least` or a little more, and else `least` itself."""
-        spans = _ROUND_STEPS if self.steps else [*_ROUND, -(-least // _DAY) * _DAY]
-        return next((span for span in spans if least <= span <= 3 * least and not span % unit), least)
 
     @property
     def span(self) -> str:
@@ -70,7 +76,7 @@ class Periods(Breakdown):
 
     def _axis(self) -> Axis:
         first, last = (self.keys[0], max(self.keys[-1], self.keys[0] + self.length)) if self.keys else (0, 1)
-        gap = self._round(max(-((first - last) // 4), self.length), 1)
+        gap = _round(max(-((first - last) // 4), self.length), 1, self.steps)
         ticks = range(-(-first // gap) * gap, last + 1, gap) if self.keys else ()
         if self.steps:
             return Axis("Step", first, last, [(tick, f"{tick:,}") for tick in ticks])

@@ -31,6 +31,7 @@ def fragment(content: Content, status: str = "") -> str:
     """Its styles reach nothing outside it, so it can stand in a notebook."""
     parts = [
         f"<header><h1>Classifier report</h1><p>{escape(' · '.join(content.facts))}</p></header>",
+        *map(_warning, content.doubts),
         status,
         content.gist and f'<p class="gist">{escape(content.gist)}</p>',
     ]
@@ -59,6 +60,11 @@ def status(counters: Mapping[str, object], alerts: Sequence[str] | None) -> str:
     return html
 
 
+def _warning(text: str) -> str:
+    item = f'<li class="alert"><b>{escape(wording.printable(text))}</b></li>'
+    return text and _row(f"<section>{_points(item, '')}</section>")
+
+
 def _points(items: str, if_none: str) -> str:
     items = items or f'<li class="calm"><b>{if_none}</b></li>'
     return f'<ul class="points">{items}</ul>'
@@ -76,6 +82,7 @@ def _body(content: Content) -> list[str]:
             rows.append([])
         rows[-1] += map(_block, blocks)
     return [
+        _warning(content.bias),
         _tiles([tile for tile in content.tiles if tile.leads]),
         *(_row(*cards) for cards in rows),
         _tiles([tile for tile in content.tiles if not tile.leads], "more"),

@@ -12,10 +12,11 @@ _WIDTH = 88
 
 
 def render(content: Content) -> str:
-    texts = [_wrap(", ".join(content.facts)), _wrap(content.gist)]
+    texts = [_wrap(wording.printable(doubt)) for doubt in content.doubts]
+    texts += [_wrap(", ".join(content.facts)), _wrap(content.gist)]
     if content.findings:
         texts.append("\n".join(["What stands out", *(_wrap(str(one), "  - ") for one in content.findings)]))
-    metrics = Table("Metrics", "", [], [(tile.name, tile.estimate) for tile in content.tiles])
+    metrics = Table("Metrics", content.bias, [], [(tile.name, tile.estimate) for tile in content.tiles])
     for block in chain([metrics], *content.sections):
         table = _matrix(block) if isinstance(block, Matrix) else block
         if isinstance(table, Table) and table.rows:

@@ -4,9 +4,16 @@ from typing import Any
 
 from fourfold.reporting.content import Content, Finding
 from fourfold.reporting.moment import Moment
-from fourfold.reporting.sections import classes, curves, matrix, overview, slices, timeline
+from fourfold.reporting.sections import classes, coverage, curves, matrix, overview, slices, timeline
 
-SECTIONS = [matrix.SECTION, classes.SECTION, slices.SECTION, timeline.SECTION, curves.SECTION]
+SECTIONS = [
+    matrix.SECTION,
+    classes.SECTION,
+    slices.SECTION,
+    timeline.SECTION,
+    coverage.SECTION,
+    curves.SECTION,
+]
 
 _GRAVEST_FIRST = [
     *("one_class", "majority", "near_majority", "never_predicted", "reversed", "chance", "worst_slice"),
@@ -33,10 +40,13 @@ def content(moment: Moment, found: list[Finding], page: bool) -> Content:
         found if found or moment.whole is not None else None,
         [list(section.blocks(moment, page)) for section in sections],
         overview.caveat(moment),
+        moment.stream.doubts,
+        coverage.bias(moment),
     )
 
 
 def data(moment: Moment, found: list[Finding]) -> dict[str, Any]:
-    told = {"findings": [{"kind": one.kind, "text": str(one)} for one in found]}
+    doubts = [{"kind": "bad_input", "text": doubt} for doubt in moment.stream.doubts]
+    told = {"findings": doubts + [{"kind": one.kind, "text": str(one)} for one in found]}
     parts = [overview.data(moment), told, *(section.data(moment) for section in SECTIONS)]
     return {key: value for part in parts for key, value in part.items()}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fourfold.reporting.content import Block, Finding, Findings, Section, Table
 from fourfold.reporting.estimates import FEW_CELLS
 from fourfold.reporting.evidence import bar, below
 from fourfold.reporting.moment import Moment
+from fourfold.reporting.periods import Periods
 from fourfold.reporting.wording import number
 
 _MOST_IN_TEXT = 12
@@ -21,17 +23,32 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
     if (parts := moment.trend if page else moment.periods(_MOST_IN_TEXT)) is None:
         return
     if page:
-        yield parts.chart(FEW_CELLS // 10)
+        chart = parts.chart(FEW_CELLS // 10)
+        if biased := sum(_biased(moment, parts)):
+            chart = replace(chart, note=f"{chart.note} Uneven labels bias {biased} of the points.")
+        yield chart
     else:
         starts = dict(enumerate(map(parts.spell, parts.keys)))
-        yield Table("Over time", f"Periods of {parts.span}.", *parts.columns("From", starts, parts.names[0]))
+        header, rows = parts.columns("From", starts, parts.names[0])
+        if any(biased_ones := _biased(moment, parts)):
+            header = [*header, ""]
+            rows = [[*row, "biased" * mark] for row, mark in zip(rows, biased_ones, strict=True)]
+        yield Table("Over time", f"Periods of {parts.span}.", header, rows)
+
+
+def _biased(moment: Moment, parts: Periods) -> list[bool]:
+    each = moment.stream.by_period(parts.keys, parts.length)
+    return [False] * len(parts.keys) if each is None else [one.biased for one in each]
 
 
 def data(moment: Moment) -> dict[str, Any]:
     if (parts := moment.periods(math.inf)) is None:
         return {"windows": None}
     starts = parts.keys if parts.steps else [as_datetime(key).isoformat() for key in parts.keys]
-    return {"windows": parts.records("time", starts)}
+    records = parts.records("time", starts)
+    for record, one in zip(records, moment.stream.by_period(parts.keys, parts.length) or (), strict=False):
+        record["coverage"] = one.as_json()
+    return {"windows": records}
 
 
 def findings(moment: Moment) -> Findings:
@@ -42,8 +59,9 @@ def findings(moment: Moment) -> Findings:
     starts, ends = np.triu_indices(size + 1, 1)
     # A dip is two changes, so it has to explain the counts clearly better than one change does.
     needed = bar(size * len(trend.tested)) + bar(size) * ((starts > 0) & (ends < size))
+    biased = np.array(_biased(moment, trend), bool)
     for name in trend.tested if size > 1 else ():
-        running = np.pad(trend.sums(name), ((0, 0), (1, 0))).cumsum(1)
+        running = np.pad(trend.sums(name) * ~biased, ((0, 0), (1, 0))).cumsum(1)
         inside = running[:, ends] - running[:, starts]
         outside = running[:, -1:] - inside
         margin = below(inside[0], inside[1], outside[0], outside[1]) - needed
@@ -52,11 +70,11 @@ def findings(moment: Moment) -> Findings:
         start, end, metric = starts[best], ends[best], wording.heading(name)
         low, rest = (number(sums[0, best] / sums[1, best]) for sums in (inside, outside))
         since, until = (trend.spell(trend.keys[at % size]) for at in (start, end))
-        if end == size:
+        if biased[end:].all():
             yield Finding(
                 "fall", f"{metric} has fallen.", f"It is {low} since {since}, and was {rest} before."
             )
-        elif start == 0:
+        elif biased[:start].all():
             yield Finding(
                 "rise", f"{metric} has risen.", f"It is {rest} since {until}, and was {low} before."
             )
