@@ -7,6 +7,7 @@ import torchmetrics.classification as tm
 
 import fourfold as ff
 from fourfold.integrations.lightning import Metric
+from fourfold.integrations.torch import Deferred
 
 NAMES = ("accuracy", "precision_macro", "recall_macro", "f1_macro")
 
@@ -68,3 +69,34 @@ def test_segmentation(race):
 
     assert ours() == pytest.approx(theirs(), abs=1e-6)
     race("Segmentation logits (8, 21, 512, 512), 255 ignored", ours, {"torchmetrics": theirs}, target=2)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_training_steps_on_a_gpu(race):
+    torch.manual_seed(0)
+    x, y = torch.randn(256, 1024, device="cuda"), torch.randint(0, 10, (256,), device="cuda")
+    layers = [layer for _ in range(4) for layer in (torch.nn.Linear(1024, 1024), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers, torch.nn.Linear(1024, 10)).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+    def epoch(update, read):
+        for _ in range(100):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(logits := model(x), y).backward()
+            optimizer.step()
+            update(logits.detach())
+        read()
+        torch.cuda.synchronize()
+
+    queue, peer = Deferred(ff.Confusion(10)), collection("weighted").cuda()
+
+    def ours():
+        epoch(lambda logits: queue.update(y, logits), lambda: queue.flush().compute(*NAMES))
+
+    race(
+        "100 training steps on a GPU with Deferred, four metrics",
+        ours,
+        {"torchmetrics": lambda: epoch(lambda logits: peer.update(logits, y), peer.compute)},
+        target=1,
+    )
+    race("The same, against no metric", ours, {"no metric": lambda: epoch(len, list)}, target=0.8)

@@ -1,26 +1,23 @@
 """Arrays that are not in host memory. Without a GPU, CPU arrays are made to take the same path."""
 
+import sys
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import sklearn.metrics as sk
 import torch
+from torch.distributed import _functional_collectives as collectives
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
 
 import fourfold as ff
 from fourfold.inputs.containers import tensors
-from fourfold.integrations.torch import all_merge
-
-
-class Remote(torch.Tensor):
-    """Like a CUDA tensor, it gives up its values only when forced. So do the results of its operations."""
-
-    is_cpu = False
-
-    def numpy(self, *, force=False):
-        if not force:
-            raise TypeError("this tensor is on a device")
-        return self.as_subclass(torch.Tensor).numpy(force=True)
+from fourfold.integrations.torch import Deferred, all_merge
+from tests.integrations.remote import Operations, Remote, needs_cuda
+from tests.integrations.remote import crossed as crossed
 
 
 def to_torch(values, dtype=None):
@@ -33,14 +30,6 @@ def upload(request, monkeypatch):
         return lambda *given: to_torch(*given).as_subclass(Remote)
     monkeypatch.setattr(tensors, "on_host", lambda array: False)
     return jnp.asarray
-
-
-@pytest.fixture
-def crossed(monkeypatch):
-    """Everything that is brought to the host."""
-    arrays, download = [], tensors._download
-    monkeypatch.setattr(tensors, "_download", lambda tensor: arrays.append(got := download(tensor)) or got)
-    return arrays
 
 
 def quarters(*shape):
@@ -80,12 +69,48 @@ def check_scores(upload, dtype):
     assert tags.roc_auc("macro") == pytest.approx(sk.roc_auc_score(np.eye(3)[y], logits))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_scores_are_reduced_before_they_cross(upload, crossed, dtype):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn"])
+def test_labels_equal_scikit_learns(upload, dtype):
     check_labels(upload, dtype)
-    assert crossed
-    assert all(array.dtype.kind in "biu" for array in crossed)
-    assert all(array.size <= 4 * 50 or array.itemsize == 1 for array in crossed)
+
+
+@pytest.mark.parametrize(
+    ("template", "truth", "row_bytes"),
+    [
+        (ff.Confusion(), np.arange(64), 4),
+        (ff.Confusion(top_k=(2, 5)), np.arange(64), 5 * 4),
+        (ff.MultiLabel(200, threshold=0.5), np.eye(64, 200), 200),
+    ],
+)
+def test_scores_are_reduced_before_they_cross(upload, crossed, template, truth, row_bytes):
+    scores = quarters(64, 200)
+    counted = template.empty().update(truth, upload(scores, "float32"))
+    assert counted == template.empty().update(truth, scores)
+    assert [array.nbytes for array in crossed] == [64 * row_bytes]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int32])
+@pytest.mark.parametrize(
+    "template", [ff.Confusion(top_k=5), ff.Scores(kind="rank"), ff.MultiLabel(512, threshold=0.5)], ids=repr
+)
+def test_a_large_batch_crosses_once_from_one_thread_with_no_float64(crossed, template, dtype):
+    scores, y = (torch.tensor(quarters(4096, 512)) * 4).to(dtype), torch.arange(4096) % 512
+    truth = torch.eye(512, dtype=torch.bool)[y] if isinstance(template, ff.MultiLabel) else y
+    given = {"y_true": truth, "y_pred": scores, "sample_weight": y / 4, "mask": y > 9, "by": y % 2}
+    expected, remote = ff.Sliced(template).update(**given), Remote.each(given)
+    with Operations() as seen:
+        counted = ff.Sliced(template).update(**remote)
+    assert counted == expected
+    assert len(crossed) == 1
+    assert seen.threads == {threading.get_ident()}
+    assert torch.uint8 in seen.dtypes and torch.float64 not in seen.dtypes
+
+
+def test_infinite_scores_and_both_zeros_rank_as_on_the_host(upload):
+    rng = np.random.default_rng(0)
+    scores = rng.choice([-np.inf, -0.0, 0.0, np.inf], (300, 9), p=[0.7, 0.1, 0.1, 0.1])
+    y, template = rng.integers(0, 9, 300), ff.Confusion(top_k=(1, 2, 4))
+    assert template.empty().update(y, upload(scores, "float32")) == template.empty().update(y, scores)
 
 
 def test_scores_needs_them_all(upload):
@@ -93,18 +118,18 @@ def test_scores_needs_them_all(upload):
 
 
 @pytest.mark.parametrize(
-    ("template", "truth", "scores"),
+    ("kind", "settings", "truth", "scores"),
     [
-        (ff.Confusion(missing="skip"), [1, 1], [[-np.inf, 0.7], [np.nan, 1]]),
-        (ff.Confusion(threshold=0.7, missing="skip"), [1, 1], [0.7, np.nan]),
-        (ff.MultiLabel(2, threshold=0.7, missing="skip"), [[0, 1], [0, 1]], [[-np.inf, 0.7], [0, np.nan]]),
+        (ff.Confusion, {}, [1, 1], [[-np.inf, 0.7], [np.nan, 1]]),
+        (ff.Confusion, {"threshold": 0.7}, [1, 1], [0.7, np.nan]),
+        (ff.MultiLabel, {"labels": 2, "threshold": 0.7}, [[0, 1], [0, 1]], [[-np.inf, 0.7], [0, np.nan]]),
     ],
 )
-def test_nan_is_found_on_the_device(upload, template, truth, scores):
-    counted = template.empty().update(truth, upload(scores, "float32"))
+def test_nan_is_found_on_the_device(upload, kind, settings, truth, scores):
+    counted = kind(**settings, missing="skip").update(truth, upload(scores, "float32"))
     assert (counted.count, counted.skipped, counted.accuracy()) == (1, 1, 1)
     with pytest.raises(ff.InputError, match="y_pred .* at row 1.*missing"):
-        type(template)(**template._settings() | {"missing": "raise"}).update(truth, upload(scores, "float32"))
+        kind(**settings).update(truth, upload(scores, "float32"))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float8_e4m3fn"])
@@ -113,12 +138,32 @@ def test_jax_arrays_on_the_host(dtype):
     check_scores(jnp.asarray, dtype)
 
 
+def test_the_results_of_collectives(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torch.distributed.init_process_group("gloo", (tmp_path / "store").as_uri(), rank=0, world_size=1)
+    try:
+        y, mesh = torch.tensor([0, 1, 1]), init_device_mesh("cpu", (1,))
+        for logits in (torch.eye(3), torch.eye(3).bfloat16(), torch.eye(3, requires_grad=True) * 1):
+            for acc in (ff.Confusion(), Deferred(ff.Confusion())):
+                pending = collectives.all_reduce(logits, "sum", mesh)
+                assert type(pending) is collectives.AsyncCollectiveTensor
+                acc.update(y, pending)
+                sharded = DTensor.from_local(logits, mesh, [Shard(0)])
+                with pytest.raises(ff.InputError, match="y_pred is a DTensor.*to_local.*full_tensor"):
+                    acc.update(y, sharded)
+                acc.update(y, sharded.full_tensor()).update(y, sharded.to_local())
+                counted = acc.flush() if isinstance(acc, Deferred) else acc
+                assert (counted.count, counted.accuracy()) == (9, 2 / 3)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_a_traced_array_is_refused():
     with pytest.raises(ff.InputError, match="outside jit"):
         jax.jit(lambda y: ff.Confusion().update(y, y).count)(jnp.arange(3))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@needs_cuda
 def test_cuda_and_nccl(crossed, tmp_path, monkeypatch):
     def upload(*given):
         return to_torch(*given).cuda()

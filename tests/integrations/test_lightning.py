@@ -3,6 +3,7 @@
 import copy
 import io
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -41,12 +42,16 @@ class Module(lightning.LightningModule):
         self.train_f1, self.val_f1 = Metric(ff.Confusion(), "f1_macro"), Metric(ff.Confusion(), "f1_macro")
         self.val_auc = Metric(ff.Scores(kind="logit"), "roc_auc_macro")
         self.val_precision = Metric(ff.Confusion(threshold=100), "precision")
+        self.several = Metric(ff.Confusion(), "accuracy", "f1_macro", prefix="late_", deferred=True)
+        self.stepwise = Metric(ff.Confusion(), "accuracy", "f1_macro", prefix="each_")
         self.steps, self.epochs = [], []
 
     def training_step(self, rows):
         logits = LOGITS[self.current_epoch][rows] + 0 * self.weight
         self.train_f1(logits, TRUTH[rows])
         self.log("train_f1", self.train_f1, on_step=True, on_epoch=True)
+        self.stepwise(logits, TRUTH[rows])
+        self.log_dict(self.stepwise, on_epoch=True)
         return logits.sum()
 
     def validation_step(self, rows):
@@ -55,9 +60,12 @@ class Module(lightning.LightningModule):
         self.val_auc(logits, truth)
         self.val_precision(logits[:, 0], truth == 0)
         self.log_dict({name: getattr(self, name) for name in ("val_f1", "val_auc", "val_precision")})
+        self.several.update(logits, truth)
+        self.log_dict(self.several)
 
     def on_train_batch_end(self, *_):
         self.steps.append(self.trainer.callback_metrics["train_f1_step"].item())
+        assert self.trainer.callback_metrics["each_f1_macro_step"].item() == self.steps[-1]
 
     def on_train_epoch_end(self):
         self.epochs.append({name: value.item() for name, value in self.trainer.callback_metrics.items()})
@@ -89,6 +97,9 @@ def check_epochs(run):
         assert logged["val_f1"] == pytest.approx(f1(epoch), abs=1e-12)
         assert logged["val_auc"] == pytest.approx(auc(epoch), abs=1e-12)
         assert logged["val_precision"] == 0
+        assert logged["late_f1_macro"] == pytest.approx(f1(epoch), abs=1e-12)
+        assert logged["late_accuracy"] == pytest.approx(sk.accuracy_score(TRUTH, LOGITS[epoch].argmax(1)))
+        assert logged["each_f1_macro_epoch"] == logged["train_f1_epoch"]
     assert Path(run["best"]).name.startswith("epoch=1")
 
 
@@ -138,6 +149,120 @@ def test_several_names_share_one_state_and_join_a_collection():
     values = both.compute()
     assert values["f1_macro"].item() == pytest.approx(f1(0))
     assert values["accuracy"].item() == pytest.approx(values["theirs"].item())
+
+
+class Watched(lightning.LightningModule):
+    """Logs one metric of predictions that are fixed for each epoch."""
+
+    def __init__(self, metric, truth, predictions, **options):
+        super().__init__()
+        self.weight, self.metric = torch.nn.Parameter(torch.zeros(1)), metric
+        self.truth, self.predictions, self.options = truth, predictions, options
+
+    def training_step(self, _):
+        return self.weight.sum()
+
+    def validation_step(self, _):
+        self.metric.update(self.predictions[self.current_epoch], self.truth, **self.options)
+        self.log_dict(self.metric)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+    def best(self, folder, monitor, mode):
+        best, once = ModelCheckpoint(folder, monitor=monitor, mode=mode), DataLoader(range(1))
+        callbacks = [best, EarlyStopping(monitor, mode=mode, patience=9)]
+        trainer(max_epochs=len(self.predictions), callbacks=callbacks).fit(self, once, once)
+        assert self.current_epoch == len(self.predictions)
+        return Path(best.best_model_path).name.partition("-")[0], best.best_model_score.item()
+
+
+def test_an_undefined_value_is_never_the_best(tmp_path):
+    metric = Metric(ff.Scores(kind="logit", missing="skip"), "log_loss")
+    module = Watched(metric, TRUTH, [*LOGITS, LOGITS[0] * torch.nan, LOGITS[0]])
+    loss = torch.nn.functional.cross_entropy(LOGITS[1], TRUTH).item()
+    assert module.best(tmp_path, "log_loss", "min") == ("epoch=1", pytest.approx(loss))
+    worst = Metric(ff.Confusion(2), "mcc", "error_rate", "recall")(TRUTH[:0], TRUTH[:0])
+    assert {name: value.item() for name, value in worst.items()} == {"mcc": -1, "error_rate": 1, "recall": 0}
+
+
+def test_a_checkpoint_on_dice_without_the_background(tmp_path):
+    masks = torch.tensor([0] * 12 + [1, 1, 2, 2]).reshape(1, 4, 4)
+    # The second has the most pixels right, but the third finds more of the organs.
+    painted = [[0] * 16, [0] * 12 + [1, 0, 0, 0], [1, 2] * 2 + [0] * 8 + [1, 1, 2, 2], [1] * 16]
+    logits = [torch.eye(3)[pixels].reshape(1, 4, 4, 3).movedim(-1, 1) for pixels in painted]
+    metric = Metric(ff.Confusion(3), "dice_macro[1,2]", "recall[*]", prefix="val_", deferred=True)
+    module = Watched(metric, masks, logits, class_axis=1)
+    dice = sk.f1_score(masks.ravel(), painted[2], labels=[1, 2], average="macro")
+    assert module.best(tmp_path, "val_dice_macro[1,2]", "max") == ("epoch=2", pytest.approx(dice))
+    assert [module.trainer.callback_metrics[f"val_recall[{c}]"].item() for c in range(3)] == [0, 1, 0]
+    with pytest.raises(ff.InputError, match="set labels="):
+        Metric(ff.Confusion(), "recall[*]").items()
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+@pytest.mark.parametrize("groups", [True, [["accuracy", "f1"]]])
+def test_compute_groups(groups, deferred):
+    names = {"accuracy": "accuracy", "f1": "f1_macro"}
+    metrics = {key: Metric(ff.Confusion(), name, deferred=deferred) for key, name in names.items()}
+    both = torchmetrics.MetricCollection(metrics, compute_groups=groups)
+    for epoch, logits in enumerate(LOGITS[:2]):
+        for step, count in enumerate([both.update, both, both.update, both.update, both]):
+            rows = slice(30 * step, 30 * step + 30)
+            count(logits[rows], TRUTH[rows])
+        assert both.compute()["f1"].item() == pytest.approx(f1(epoch))
+        assert both["accuracy"].compute().item() == pytest.approx(sk.accuracy_score(TRUTH, logits.argmax(1)))
+        assert [metric.accumulator.count for metric in both.values()] == [ROWS, ROWS]
+        both.reset()
+
+
+def test_unlike_templates_are_never_one_compute_group():
+    metrics = {"f1": Metric(ff.Confusion(), "f1_macro")}
+    metrics["auc"] = Metric(ff.Scores(kind="logit"), "roc_auc_macro")
+    both = torchmetrics.MetricCollection(metrics)
+    for rows in (slice(50), slice(50, None)):
+        both.update(LOGITS[0][rows], TRUTH[rows])
+    assert both.compute()["auc"].item() == pytest.approx(auc(0))
+    with pytest.raises(ff.InputError, match="same template"):
+        torchmetrics.MetricCollection(metrics, compute_groups=[["f1", "auc"]]).update(LOGITS[0], TRUTH)
+
+
+class Network(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.f1 = torch.nn.Linear(3, 3), Metric(ff.Confusion(), "f1_macro")
+        self.several = Metric(ff.Confusion(), "accuracy", "mcc", deferred=True)
+
+    def forward(self, x):
+        return self.linear(x)
+
+
+def test_a_module_that_holds_one_can_be_scripted():
+    network = Network()
+    network.f1(LOGITS[0], TRUTH)
+    torch.jit.save(torch.jit.script(network), file := io.BytesIO())
+    assert torch.equal(torch.jit.load(io.BytesIO(file.getvalue()))(LOGITS[0]), network(LOGITS[0]))
+    assert network.f1.compute().item() == pytest.approx(f1(0))
+
+
+def test_deferred_updates_read_nothing_from_the_device():
+    metric = Metric(ff.Confusion(top_k=2), "accuracy", "top2_accuracy", deferred=True)
+    metric.update(LOGITS[0].to("meta"), TRUTH.to("meta"))
+    with pytest.raises(NotImplementedError, match="meta"):
+        metric.compute()
+    metric.reset()
+    metric.update(LOGITS[0], TRUTH)
+    for other in (metric.clone(), pickle.loads(pickle.dumps(metric))):
+        other.update(LOGITS[0], TRUTH)
+        assert other.accumulator.count == 2 * ROWS
+        assert dict(other.items())["accuracy"].metric is other
+    assert metric.accumulator.count == ROWS
+
+
+def test_a_metric_pickled_by_the_first_release_goes_on():
+    metric = pickle.loads((Path(__file__).parents[1] / "frozen" / "lightning-v1.pickle").read_bytes())
+    metric.update(torch.tensor([1]), torch.tensor([1]))  # After one right row and two wrong ones.
+    assert metric.compute().item() == dict(metric.items())["accuracy"].compute().item() == 0.5
 
 
 def test_options_reach_the_accumulator_and_a_refused_batch_changes_nothing():

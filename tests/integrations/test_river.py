@@ -2,7 +2,17 @@ import pickle
 
 import pytest
 import sklearn.metrics as sk
-from river import anomaly, datasets, evaluate, linear_model, metrics, multioutput, naive_bayes, preprocessing
+from river import (
+    anomaly,
+    datasets,
+    evaluate,
+    forest,
+    linear_model,
+    metrics,
+    multioutput,
+    naive_bayes,
+    preprocessing,
+)
 
 import fourfold as ff
 from fourfold.integrations.river import Metric
@@ -81,6 +91,19 @@ def test_a_positive_class_among_three_does_not_hide_the_others():
     metric.update(1, {0: 0.3, 1: 0.4, 2: 0.3})
     metric.update(1, {0: 0.3, 1: 0.4, 2: 0.3})
     assert metric.get() == 2 / 3
+
+
+def test_a_model_that_has_no_answer_at_first():
+    data, model = list(datasets.Phishing().take(40)), forest.ARFClassifier(n_models=2, seed=0)
+    expected = evaluate.progressive_val_score(data, model.clone(), metrics.Accuracy()).get()
+    plain, skipping = Metric(ff.Confusion(), "accuracy"), Metric(ff.Confusion(missing="skip"), "accuracy")
+    assert model.predict_one(data[0][0]) is None
+    for x, y in data:
+        plain.update(y, model.predict_one(x))
+        skipping.update(y, model.predict_proba_one(x))
+        model.learn_one(x, y)
+    assert plain.get() == skipping.get() == pytest.approx(expected)
+    assert (plain.accumulator.count, skipping.accumulator.skipped) == (39, 1)
 
 
 def test_templates_that_river_cannot_feed_are_refused():

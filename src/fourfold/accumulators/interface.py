@@ -29,6 +29,7 @@ from fourfold.accumulators.wrappers.time_axis import TimeAxis
 from fourfold.accumulators.wrappers.windowed import Windowed
 from fourfold.inputs.labels.rules import LabelRules
 from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, as_array, distinct, kind_of
+from fourfold.inputs.reduction import Needs
 from fourfold.kernels.checking import DROPPED, EXPIRED
 from fourfold.kernels.hashing import Index, ranks
 from fourfold.metrics.names import Metric, parse
@@ -62,6 +63,11 @@ def spec(acc: Accumulator) -> Spec:
     return Spec(
         leaf, tuple(axes), leaf._settings(), leaf._rules, leaf._multilabel, leaf._score_form(), clock, most
     )
+
+
+def needs(acc: Accumulator) -> Needs:
+    """What it reads of scores, which is all that a device has to send."""
+    return acc._state.store.needs
 
 
 def description(acc: Accumulator) -> dict[str, Any]:

@@ -1,53 +1,50 @@
-"""Scores on a device are reduced where they are, so that only labels cross to the host."""
+"""Batches on a device. Scores are reduced where they are, and what is left crosses to the host at once."""
 
 from typing import Any
 
 import numpy as np
 
 from fourfold._types import Array
+from fourfold.inputs.containers.best_columns import BestColumns
 from fourfold.inputs.containers.column import Column
-from fourfold.inputs.containers.tensors import cast, to_numpy, widen
-from fourfold.kernels.checking import NO_VALUE
+from fourfold.inputs.reduction import Needs
+from fourfold.inputs.reduction import in_precision as in_precision
+from fourfold.inputs.transfer import Parcel, fetch
+
+
+def remote(column: Any) -> bool:
+    """Whether an opened argument is a torch or JAX array that is still on its device."""
+    return type(column) is Column and (hasattr(column.values, "is_cpu") or hasattr(column.values, "devices"))
+
+
+def to_host(arguments: dict[str, Any], needs: Needs, class_axis: Any) -> dict[str, Any]:
+    """Opened arguments by name, with none left on a device."""
+    tensors = {name: column.values for name, column in arguments.items() if remote(column)}
+    [arrays] = fetch([Parcel(tensors, needs, arguments["y_true"].shape, class_axis)])
+    return arguments | {
+        name: Column(array, arguments[name].names, arguments[name].absent).bare()
+        for name, array in arrays.items()
+    }
 
 
 def holds(column: Any) -> bool:
-    """Whether a column is on a device."""
-    return type(column) is Column and type(column.values) is not np.ndarray
-
-
-def fetch(column: Column) -> Array:
-    return np.ascontiguousarray(to_numpy(column.values))
+    """Whether a device has kept a column's scores, and sent only their `BestColumns`."""
+    return type(column) is Column and type(column.values) is BestColumns
 
 
 def gaps(column: Column) -> "Array | None":
     """True for the rows that hold a NaN; None if none does."""
-    absent = column.values != column.values
-    found = to_numpy(absent.any(-1) if absent.ndim > 1 else absent)
+    found = column.values.best[:, 0] < 0
     return found if found.any() else None
 
 
 def argmax(column: Column, out: Array) -> int:
     """As the function from `plan_argmax`."""
-    scores = column.values
-    out[:] = to_numpy((widen(scores).argmax(-1) + 1) * (scores == scores).all(-1) - 1)
+    out[:] = column.values.best[:, 0]
     return int(np.count_nonzero(out < 0))
 
 
 def rank(column: Column, columns: Array, out: Array) -> None:
-    """As the function from `plan_ranks`."""
-    scores, own = widen(column.values), (np.arange(len(out)), columns.clip(0, column.shape[1] - 1))
-    score = scores[own][:, None]
-    out[:] = to_numpy((scores > score).sum(-1) + (scores == score).cumsum(-1)[own] - 1)
-
-
-def passes(column: Column, threshold: float) -> Array:
-    """As `pass_flags`. One byte a score crosses."""
-    scores = widen(column.values)
-    passed = scores >= in_precision(threshold, scores.dtype)
-    return np.ascontiguousarray(to_numpy(cast(passed, "uint8") + NO_VALUE * cast(scores != scores, "uint8")))
-
-
-def in_precision(threshold: float, dtype: Any) -> float:
-    """The threshold that scores of a float type are compared with, so that float32 0.7 passes 0.7."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(threshold)) if dtype.itemsize == 4 else threshold
+    """As the function from `plan_ranks`, but all the columns that are not among the best come next."""
+    found = column.values.best == columns[:, None]
+    out[:] = np.where(found.any(1), found.argmax(1), found.shape[1])

@@ -126,8 +126,6 @@ def true_labels(example: Any, lookup: Lookup, then: Stage) -> Stage:
 
 
 def predicted_labels(example: Any, lookup: Lookup, then: Stage) -> Stage:
-    if devices.holds(example):
-        return _converting(1, devices.fetch, predicted_labels(devices.fetch(example[:0]), lookup, then))
     if lookup.is_identity(example):
         return _converting(1, plan_array(example, INT64), then)
     encode = lookup.plan(example)
@@ -185,8 +183,6 @@ def best_column(example: Any, ranked: bool, then: Stage) -> Stage:
 
 def flags(example: Any, *, ignore: Any = None, threshold: float | None = None) -> Flagger:
     """Reads zeros and ones, or with a `threshold` scores, as contiguous flags of the same shape."""
-    if devices.holds(example) and threshold is not None:
-        return lambda column: (found := devices.passes(column, threshold), found.max(initial=0))
     if isinstance(ignore, str):
         raise Unplanned
     if threshold is not None or type(example) is not np.ndarray or example.dtype.kind not in "biu":

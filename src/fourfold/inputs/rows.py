@@ -28,7 +28,7 @@ class Labels(NamedTuple):
 class Rows:
     truth: Column
     pred: Column
-    """The only column that may still be on a device."""
+    """The only column that may hold `BestColumns`."""
     weight: Column | None
     mask: Column | None
     shape: tuple[int, ...]

@@ -37,6 +37,7 @@ class Metric(ClassificationMetric):
         about = spec(template)
         scores, rules = about.scores, about.rules
         self._multilabel, self._reads_labels = about.multilabel, scores is None
+        self._refuses_missing = rules.missing == "raise"
         self._reads_logits = scores is not None and scores.kind == "logit"
         self._labels = None if rules.declared is None else rules.declared.labels.tolist()
         ranks_each_class = ranking(about.template) is not None and len(self._labels or ()) > 2
@@ -48,6 +49,8 @@ class Metric(ClassificationMetric):
             y_true, y_pred = self._cells(y_true, "y_true"), self._cells(y_pred, "y_pred")
         elif isinstance(y_pred, Mapping):
             y_pred = self._from_probabilities(y_pred)
+        if y_pred is None and self._refuses_missing:
+            return  # The model has not learned yet. `progressive_val_score` leaves such events out too.
         # river's containers always pass a weight, which would cost the counts their intervals.
         self.accumulator.update_one(y_true, y_pred, sample_weight=None if w == 1 else w)
 

@@ -1,4 +1,4 @@
-"""Exact whole-data metrics under `torch.distributed`. Tensors themselves need no integration."""
+"""Exact whole-data metrics under `torch.distributed`, and updates that do not wait for a GPU."""
 
 from collections.abc import Iterator, Sized
 from typing import Any
@@ -8,13 +8,14 @@ import numpy as np
 from fourfold import from_bytes, merge
 from fourfold._errors import InputError, MergeError, needs_extra
 from fourfold.accumulators.interface import A, Accumulator
+from fourfold.integrations._deferred import Deferred
 
 with needs_extra("torch"):
     import torch
     import torch.distributed as dist
     from torch.utils.data import DistributedSampler
 
-__all__ = ["EvalSampler", "all_merge"]
+__all__ = ["Deferred", "EvalSampler", "all_merge"]
 
 
 def all_merge(acc: A, group: Any = None) -> A:

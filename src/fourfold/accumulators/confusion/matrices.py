@@ -14,6 +14,7 @@ from fourfold.accumulators.engine.store import Move, Store, Sums
 from fourfold.inputs.labels.rules import LabelRules, label_list
 from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, as_array
 from fourfold.inputs.plan import Example, Stage
+from fourfold.inputs.reduction import Needs
 from fourfold.inputs.rows import Rows
 from fourfold.kernels.hashing import ranks
 from fourfold.state.format import Dump, part_sums, require
@@ -71,6 +72,11 @@ class Matrices(Store):
         return self.cells.nbytes + self.hits.nbytes + self.vocabulary.nbytes
 
     # Counting.
+
+    @property
+    def needs(self) -> Needs:
+        threshold = self.settings.threshold
+        return Needs(max(self.settings.top_k, default=1)) if threshold is None else Needs(threshold=threshold)
 
     def check_form(self, columns: int, traits: Traits) -> None:
         if columns and self.settings.threshold is not None:

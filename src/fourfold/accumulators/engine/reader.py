@@ -9,6 +9,7 @@ from fourfold.accumulators.engine.blocks import count_batch
 from fourfold.accumulators.engine.part_table import Axis
 from fourfold.accumulators.engine.planning import MOST_ROWS, MOST_VALUES
 from fourfold.accumulators.engine.state import State
+from fourfold.inputs import devices
 from fourfold.inputs.batch import Batch, read_batch
 from fourfold.inputs.containers.adapters import OPENERS
 from fourfold.inputs.forms import Unplanned
@@ -65,8 +66,10 @@ class Reader:
         """Count opened arguments. `form` is None if its plan has already declined them."""
         state.own()
         plan, batch, columns = None, None, _columns(given, fields)
-        if any(type(column) is ndarray and column.dtype.kind in "OUST" for column in columns):
-            given, fields = self._open_objects(given, fields)
+        objects = any(type(column) is ndarray and column.dtype.kind in "OUST" for column in columns)
+        if (remote := any(map(devices.remote, columns))) or objects:
+            given, fields = self._open_objects(given, fields) if objects else (given, fields)
+            given, fields = _fetched(state, given, fields, class_axis) if remote else (given, fields)
             columns = _columns(given, fields)
             form = form and (form, *[(column.dtype, column.strides) for column in columns])
             plan = state.plans.get(form) if given.truth.ndim and len(given.truth) <= MOST_ROWS else None
@@ -75,8 +78,8 @@ class Reader:
             batch = self._line_up(given, fields or {}, class_axis)
             if not batch.size:
                 return
-            on_host = all(type(column) is ndarray or type(column.values) is ndarray for column in columns)
-            if form and on_host and batch.size <= MOST_ROWS and batch.size * batch.columns <= MOST_VALUES:
+            dense = all(type(c) is ndarray or type(c.values) is ndarray or devices.holds(c) for c in columns)
+            if form and dense and batch.size <= MOST_ROWS and batch.size * batch.columns <= MOST_VALUES:
                 plan = _plan(state, form, shapes, batch, given, fields or {}, class_axis)
         try:
             if plan and plan(given.truth, given.pred, given.weight, given.mask, fields):
@@ -102,6 +105,12 @@ class Reader:
             batch = read_batch(*given[:4], class_axis)
         batch.keys = {name: batch.align(column, name, scalar=True) for name, column in fields.items()}
         return batch
+
+
+def _fetched(state: State, given: Example, fields: Any, class_axis: Any) -> tuple[Example, Any]:
+    named = dict(zip(("y_true", "y_pred", "sample_weight", "mask"), given, strict=False))
+    host = devices.to_host(named | (fields or {}), state.store.needs, class_axis)
+    return Example(*map(host.pop, named)), fields and host
 
 
 def _columns(given: Example, fields: dict[str, Any] | None) -> list[Any]:

@@ -10,6 +10,7 @@ from fourfold._types import Array, Traits
 from fourfold.accumulators.engine.change import Change
 from fourfold.inputs.forms import Unplanned
 from fourfold.inputs.plan import Example, Stage
+from fourfold.inputs.reduction import Needs
 from fourfold.inputs.rows import Rows
 from fourfold.kernels.counting import sum_rows
 from fourfold.state.format import Dump
@@ -67,6 +68,11 @@ class Store(ABC):
 
     def settle(self) -> None:  # noqa: B027
         """Finish whatever was put off. It is called before any reading or moving."""
+
+    @property
+    def needs(self) -> Needs:
+        """What it reads of scores, which is all that a device has to send."""
+        return Needs()
 
     def check_form(self, columns: int, traits: Traits) -> None:  # noqa: B027
         """Refuse a batch for its number of per-class scores in a row, which may be 0."""

@@ -12,6 +12,7 @@ from fourfold.inputs.forms import Unplanned
 from fourfold.inputs.indicators import flags, true_flags
 from fourfold.inputs.labels.rules import LabelRules
 from fourfold.inputs.plan import Example, Stage
+from fourfold.inputs.reduction import Needs
 from fourfold.inputs.rows import Rows
 from fourfold.kernels.counting import count_outcomes, find_outcomes
 from fourfold.kernels.hashing import Index, ranks
@@ -52,6 +53,10 @@ class LabelCounts(Store):
         return keys[0, order], keys[1:, order].T, self._by_row.values[occupied[order], 0]
 
     # Counting.
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(threshold=self._threshold) if isinstance(self._threshold, float) else Needs()
 
     def plan(self, example: Example, traits: Traits, rows: Array) -> Stage:
         if example.columns != self._size or (example.weight is not None and not self._by_label.weighted):

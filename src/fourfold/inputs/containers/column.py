@@ -23,7 +23,7 @@ class Column:
     """An array of any shape, whose values are not yet checked."""
 
     values: Any
-    """Numbers, or positions in `names`. A NumPy array, or a tensor that is still on its device."""
+    """Numbers, or positions in `names`. A NumPy array, a tensor still on its device, or `BestColumns`."""
     names: list[Any] | None = None
     """The distinct values, where they are not numbers. Some may be unused."""
     absent: "Array | None" = None

@@ -1,4 +1,4 @@
-"""torch and JAX arrays. Those on a GPU stay there until they are reduced, or are needed whole."""
+"""torch and JAX arrays. Those on a GPU stay there until the whole batch is fetched."""
 
 import sys
 from collections.abc import Callable
@@ -30,37 +30,60 @@ def torch_opener() -> Callable[[Any, str], "Array | Column"]:
                 return (tensor.data if tensor.requires_grad else tensor).numpy()  # type: ignore[no-any-return]
             except (TypeError, RuntimeError):
                 pass
-        odd = tensor.is_meta or tensor.is_nested or tensor.is_quantized or dtype.is_complex
-        if odd or tensor.layout != torch.strided:
-            raise InputError(f"{argument} must be a dense tensor of real numbers. Convert it first")
-        if tensor.is_cuda:  # A large batch is read by other threads, which do not share the caller's stream.
-            torch.cuda.current_stream(tensor.device).synchronize()
-        return _download(tensor) if on_host(tensor) else Column(tensor.detach())
+        if (ready := dense(tensor, argument)) is not tensor:
+            return from_torch(ready, argument)
+        if tensor.is_meta:
+            raise InputError(f"{argument} is a tensor on the meta device, which has no values")
+        return download(tensor) if on_host(tensor) else Column(tensor.detach())
 
     return from_torch
 
 
+def dense(tensor: Any, argument: str) -> Any:
+    """A torch tensor as a strided one of real numbers, on one device."""
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor:
+        if hasattr(tensor, "trigger_wait"):  # An AsyncCollectiveTensor.
+            return dense(tensor.trigger_wait(), argument)
+        if hasattr(tensor, "device_mesh"):
+            raise InputError(
+                f"{argument} is a DTensor. Pass its to_local() if each rank holds whole rows of its own, "
+                "and all_merge the counts; or else its full_tensor(), which gives each rank all the rows"
+            )
+    if tensor.is_nested or tensor.is_quantized or tensor.dtype.is_complex or tensor.layout != torch.strided:
+        raise InputError(f"{argument} must be a dense tensor of real numbers. Convert it first")
+    return tensor
+
+
 def from_jax(array: Any, argument: str) -> "Array | Column":
+    return download(array) if on_host(concrete(array, argument)) else Column(array)
+
+
+def concrete(array: Any, argument: str) -> Any:
     if isinstance(array, sys.modules["jax"].core.Tracer):
         raise InputError(f"{argument} is being traced by JAX and has no values. Update outside jit")
-    return _download(array) if on_host(array) else Column(array)
+    return array
 
 
-def _download(tensor: Any) -> Array:
+def with_host_type(tensor: Any) -> Any:
+    """A torch tensor with floats of one byte, which NumPy lacks, widened."""
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() == 1 else tensor
+
+
+def download(tensor: Any) -> Array:
+    """The one place that waits for a device."""
     if not hasattr(tensor, "is_cpu"):
         array = np.asarray(tensor)
         return array.view(BFLOAT16) if array.dtype.name == "bfloat16" else array
     torch = sys.modules["torch"]
     if tensor.dtype is torch.bfloat16:
         return np.asarray(tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16))
-    if tensor.is_floating_point() and tensor.element_size() == 1:
-        tensor = tensor.float()
-    return np.asarray(tensor.numpy(force=True))
+    return np.asarray(with_host_type(tensor).numpy(force=True))
 
 
 def to_numpy(values: Any) -> Array:
     """A chunk as a NumPy array in native byte order, with narrow floats widened to float32."""
-    array = values if type(values) is np.ndarray else _download(values)
+    array = values if type(values) is np.ndarray else download(values)
     dtype = array.dtype
     if dtype.kind == "V":
         if dtype == BFLOAT16 or dtype.name == "bfloat16":
@@ -75,18 +98,3 @@ def move_last(values: Any, axis: int) -> Any:
     """A view with `axis` at the end."""
     order = [*range(axis), *range(axis + 1, values.ndim), axis]
     return values.permute(order) if hasattr(values, "permute") else values.transpose(order)
-
-
-def widen(scores: Any) -> Any:
-    """Device scores in the precision that they are compared in: float32 for narrower floats."""
-    name = str(scores.dtype).removeprefix("torch.")
-    if name in ("float32", "float64"):
-        return scores
-    # JAX has no float64 unless it is asked to.
-    return cast(scores, "float64" if "float" not in name and hasattr(scores, "is_cpu") else "float32")
-
-
-def cast(tensor: Any, dtype: str) -> Any:
-    return (
-        tensor.to(getattr(sys.modules["torch"], dtype)) if hasattr(tensor, "is_cpu") else tensor.astype(dtype)
-    )
