@@ -27,6 +27,8 @@ from fourfold.cli.options import (
     warn,
 )
 from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render, show
+from fourfold.cli.periods import by_period, check_periods
+from fourfold.cli.source import Source
 from fourfold.inputs.labels.text import as_integer
 from fourfold.kernels.stand_ins import numpy_counting
 from fourfold.metrics.names import parse, split_name
@@ -67,8 +69,10 @@ class _Requirement(NamedTuple):
 @plain_errors()
 def evaluate(
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files, folders, globs, or - for a pipe.")
-    ],
+        list[str] | None,
+        typer.Argument(metavar="FILE...", help="Files, folders, globs, URLs, or - for a pipe."),
+    ] = None,
+    *,
     true: Annotated[str, option("--true", "COL", "The column of true labels.")],
     pred: Annotated[str | None, option("--pred", "COL", "The column of predicted labels.")] = None,
     score: Annotated[
@@ -84,9 +88,17 @@ def evaluate(
     by: Annotated[
         list[str] | None, option("--by", "COL", "A column to slice by. Several are crossed.")
     ] = None,
+    time: Annotated[str | None, option("--time", "COL", "The column of times, for --every.")] = None,
+    every: Annotated[
+        str | None, option("--every", "SPAN", "Also give metrics for each period, such as 1d or 1h.")
+    ] = None,
     weight: Annotated[str | None, option("--weight", "COL", "The column of row weights.")] = None,
     metrics: MetricOption = None,
     skip_missing: SkipMissingOption = False,
+    sql: Annotated[
+        str | None, option("--sql", "QUERY", "Count the rows of a DuckDB query, not files.")
+    ] = None,
+    sheet: Annotated[str | None, option("--sheet", "NAME", "The sheet to read in a workbook.")] = None,
     workers: Annotated[
         int, option("--workers", "N", "Threads that share out files and row groups.", min=1, max=MOST_WORKERS)
     ] = 1,
@@ -98,7 +110,11 @@ def evaluate(
         list[str] | None, option("--require", "RULE", 'Exit with 1 unless, say, "recall>=0.9". Repeatable.')
     ] = None,
 ) -> None:
-    """Compute metrics from CSV, TSV, JSON Lines, Parquet or Arrow files."""
+    """Compute metrics from CSV, TSV, JSON, Parquet, Arrow or xlsx files, Delta tables, or a query."""
+    source = Source(files or [], sql, sheet)
+    source.check(scheduler)
+    if (time is None) != (every is None):
+        raise InputError("--time COL and --every SPAN go together, as in --time created --every 1d")
     if (pred is None) == (not score):
         raise InputError("give either --pred COL, for predicted labels, or --score COL, for scores")
     requirements = [_Requirement.read(text) for text in require or ()]
@@ -112,18 +128,27 @@ def evaluate(
         skip_missing=skip_missing,
     )
     templates = [Sliced(leaf) if by else leaf for leaf in _templates(build, labels, positive, score or [])]
+    if every is not None:
+        templates = [by_period(template, every) for template in templates]
     # A metric that cannot be had should fail now, not after the run.
     templates[0].compute(*metrics or (), *(requirement.metric for requirement in requirements))
 
     with _LightImports() if scheduler is None else nullcontext():
         with needs_extra("cli"):
             from fourfold.tables.job import Job
-            from fourfold.tables.sources.discovery import file_names
-        check_target(save, chain([html], file_names(files)))
-        check_target(html, file_names(files))
-        keys = by[0] if by and len(by) == 1 else by or None
-        job = Job.create(*templates, y_true=true, y_pred=score or pred, by=keys, sample_weight=weight)
-        state = _count_here(files, job, workers) if scheduler is None else _count_there(files, job, scheduler)
+        with _plain_warnings():
+            check_target(save, chain([html], source.local_files()))
+            check_target(html, source.local_files())
+            keys = by[0] if by and len(by) == 1 else by or None
+            job = Job.create(
+                *templates, y_true=true, y_pred=score or pred, by=keys, time=time, sample_weight=weight
+            )
+            if scheduler is None:
+                state = _count_here(source, job, workers)
+            else:
+                state = _count_there(source, job, scheduler)
+        if every is not None:
+            check_periods(state, every)
         failures = [failure for requirement in requirements if (failure := requirement.failure(state))]
         text = render(state, metrics, as_json, html)
     if save is not None:
@@ -148,11 +173,11 @@ def _templates(build: partial[Any], labels: str | None, positive: str | None, sc
     return [build(), build(labels=scores)] if positive is None else [build()]
 
 
-def _count_here(files: list[str], job: "Job", workers: int) -> Any:
+def _count_here(source: Source, job: "Job", workers: int) -> Any:
     from fourfold.tables.sources.discovery import open_shards
     from fourfold.tables.subtotals import count_in_threads, settle
 
-    with numpy_counting(), open_shards(files, job.wanted, workers) as shards:
+    with numpy_counting(), source.opened() as rows, open_shards(rows, job, workers, source.sheet) as shards:
 
         def run(job: "Job") -> Any:
             with _progress(len(shards)) as progress:
@@ -161,7 +186,7 @@ def _count_here(files: list[str], job: "Job", workers: int) -> Any:
         return settle(job, run)
 
 
-def _count_there(files: list[str], job: "Job", address: str) -> Any:
+def _count_there(source: Source, job: "Job", address: str) -> Any:
     with needs_extra("dask"):
         from distributed import Client
         from distributed.comm import get_address_host_port
@@ -173,7 +198,15 @@ def _count_there(files: list[str], job: "Job", address: str) -> Any:
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
     with client:
-        return _evaluate(files, job, client)
+        return _evaluate(source.files, job, client, source.sheet)
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as doubts:
+        yield
+    for message in dict.fromkeys(str(doubt.message) for doubt in doubts):
+        warn(message)
 
 
 @contextmanager

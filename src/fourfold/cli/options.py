@@ -48,6 +48,7 @@ _FLAGS = {
     "positive=": "--positive",
     "labels=": "--labels",
     "kind=": "--kind",
+    "sheet=": "--sheet",
     "--labels, or set ignore=": "--labels",
     "keys, or raise max_slices": "keys",
     "Count with Scores": "Give --score instead of --pred",

@@ -24,6 +24,12 @@ MIN_EPOCH = -62_135_596_800  # The first day of the year 1.
 _UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 _TICKS = {unit: seconds * SECOND for unit, seconds in _UNITS.items()} | {"ms": 1000, "us": 1}
 _TERM = r"([0-9]{1,18}(?:\.[0-9]{1,9})?) ?(ms|us|min|[wdhms]) ?"
+# Java puts the name of the zone after the offset, and Go its abbreviation and a monotonic reading.
+_ZONED = re.compile(
+    r"([-0-9]{8,10}[T ][0-9:.,]{4,40})"
+    r"(?: ?(Z|[-+][0-9:]{2,8})"
+    r"(?:(?:\[[^\[\]]+\])+| (?:[A-Z]{2,5}|[-+][0-9]{2,4})(?: M=[-+][0-9.]+)?)?| ?UTC| ?GMT)?"
+)
 _EPOCH, _TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
@@ -69,8 +75,7 @@ def read_time(value: Any, steps: bool = False) -> int:
     if isinstance(value, str):
         value = _from_text(value.strip().upper())
     elif isinstance(value, np.datetime64):
-        value = value.astype("M8[us]").item() if np.datetime64("0001") <= value.astype("M8[Y]") else None
-        value = datetime.max if isinstance(value, int) else value
+        value = _from_datetime64(value)
     if isinstance(value, date):
         moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
         if moment == moment:  # pandas' NaT is a datetime.
@@ -89,11 +94,27 @@ def read_time(value: Any, steps: bool = False) -> int:
     )
 
 
+def _from_datetime64(value: np.datetime64) -> datetime | None:
+    """What lies past Python's last year stands as its last moment."""
+    try:
+        year = 1970 + int(value.astype("M8[Y]").astype(np.int64))
+        if 1 <= year <= 9999:
+            return value.astype("M8[us]").item()  # type: ignore[no-any-return]
+    except OverflowError:
+        year = int(value.astype(np.int64))
+    return datetime.max if year > 0 else None
+
+
 def _from_text(text: str) -> float | datetime | None:
     # Numbers first: thirteen digits of milliseconds can also be read as a date and a time.
     for read in (float, datetime.fromisoformat):
         with suppress(ValueError):
             return read(text.removesuffix(" UTC"))
+    if match := _ZONED.fullmatch(text):
+        # A leap second is the last moment of its minute, so it stays in its day.
+        clock = re.sub(r"(:59):60(?:[.,][0-9]+)?$", r"\1:59.999999", match[1])
+        with suppress(ValueError):
+            return datetime.fromisoformat(clock + (match[2] or ""))
     return None
 
 

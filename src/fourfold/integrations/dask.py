@@ -1,10 +1,10 @@
 """Count a Dask data frame, or files, on a Dask cluster."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fourfold._errors import InputError, needs_extra
 from fourfold.accumulators.interface import A
@@ -13,11 +13,15 @@ with needs_extra("dask"):
     from dask import delayed, is_dask_collection
     from distributed import default_client
 
-    from fourfold.tables.job import Job
-    from fourfold.tables.shards import Shard, find_columns
+    from fourfold.tables.cells import distinct, is_list
+    from fourfold.tables.column_types import lists_from_text
+    from fourfold.tables.fields import needed
+    from fourfold.tables.job import Job, as_list
+    from fourfold.tables.shards import RawRows, Shard, Wanted
     from fourfold.tables.sources.discovery import open_shards
     from fourfold.tables.sources.files import File, SpooledPipe
-    from fourfold.tables.sources.frames import Frame, to_arrow
+    from fourfold.tables.sources.frames import Frame, index_levels, to_arrow
+    from fourfold.tables.sources.replay import Stream
     from fourfold.tables.subtotals import Subtotal, count, merge_subtotals, settle
 
 __all__ = ["evaluate"]
@@ -35,12 +39,13 @@ def evaluate(
     time: str | None = None,
     sample_weight: str | None = None,
     client: Any = None,
+    sheet: str | None = None,
 ) -> A:
     """Like `fourfold.evaluate`, with a task for each partition or shard, and a tree of merges.
 
-    `source` is a Dask data frame, or paths that mean the same on every worker. The work runs on `client`,
-    by default the current one, or else in Dask's threads. Tasks are pure, so the loss of a worker neither
-    drops nor doubles a row.
+    `source` is a Dask data frame, or paths and URLs that mean the same on every worker. The work runs on
+    `client`, by default the current one, or else in Dask's threads. Tasks are pure, so the loss of a worker
+    neither drops nor doubles a row.
 
     >>> import dask.dataframe as dd
     >>> import fourfold as ff
@@ -49,22 +54,27 @@ def evaluate(
     0.75
     """
     job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
-    state: A = _evaluate(source, job, client)
+    state: A = _evaluate(source, job, client, sheet)
     return state
 
 
-def _evaluate(source: Any, job: Job, client: Any) -> Any:
+def _evaluate(source: Any, job: Job, client: Any, sheet: str | None = None) -> Any:
     if client is None:
         with suppress(ValueError):
             client = default_client()
     if is_dask_collection(source):
         if getattr(source, "ndim", None) != 2 or not hasattr(source, "columns"):
             raise InputError(f"source must be a Dask data frame or files, not {type(source).__name__}")
-        found = find_columns(job.wanted, list(map(str, source.columns)), "the data frame")
-        partitions = source[[source.columns[at] for at in sorted(set(found.values()))]].to_delayed()
+        header = list(map(str, source.columns))
+        levels = index_levels(source._meta.index.names, header, job.wanted)
+        found = needed(job.wanted, header + levels, "the data frame")
+        names = dict.fromkeys(source.columns[at] for at in found if at < len(header))
+        partitions = source[list(names)].to_delayed()
         return settle(job, partial(_run, _count_partition, partitions, client))
     threads = sum(client.nthreads().values()) if client else os.cpu_count()
-    with open_shards(source, job.wanted, threads or 1) as shards:
+    with open_shards(source, job, threads or 1, sheet) as shards:
+        if any(isinstance(shard, Stream) for shard in shards):
+            raise InputError("the workers of a cluster cannot share a stream; give it to fourfold.evaluate")
         if any(isinstance(shard, File) and isinstance(shard.path, SpooledPipe) for shard in shards):
             raise InputError("the workers of a cluster cannot read standard input or a pipe; give files")
         return settle(job, partial(_run, _count_shard, [_opaque(shard) for shard in shards], client))
@@ -92,4 +102,21 @@ def _count_shard(job: Job, shard: Shard, index: int) -> Subtotal:
 
 def _count_partition(job: Job, frame: Any, index: int) -> Subtotal:
     name = f"partition {index}"
-    return count(job, [Frame(name, to_arrow(frame, name, job.wanted))])
+    return count(job, [_Partition(job, Frame(name, to_arrow(frame, name, job.wanted)))])
+
+
+class _Partition(NamedTuple):
+    """Dask turns a column of lists into their text. Only the truth tells that from labels."""
+
+    job: Job
+    frame: Frame
+
+    def read(self, wanted: Wanted) -> Iterator[RawRows]:
+        truth, predicted = as_list(self.job.y_true)[0], as_list(self.job.y_pred)[0]
+        for batch in self.frame.read(wanted):
+            column = batch.columns[predicted]
+            if not (self.job.scored or self.job.multilabel or is_list(column)):
+                lists = lists_from_text(column)
+                if is_list(lists) and not any("[" in str(text) for text in distinct(batch.columns[truth])[0]):
+                    batch.columns[predicted] = lists
+            yield batch

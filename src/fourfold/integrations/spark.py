@@ -12,8 +12,8 @@ with needs_extra("spark"):
     import pyarrow as pa
     from pyspark import TaskContext
 
+    from fourfold.tables.fields import needed
     from fourfold.tables.job import Job
-    from fourfold.tables.shards import find_columns
     from fourfold.tables.sources.frames import Frame
     from fourfold.tables.subtotals import Subtotal, count, merge_subtotals, settle
 
@@ -45,16 +45,16 @@ def evaluate(
     job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
     if not hasattr(df, "mapInArrow"):
         raise InputError(f"df must be a pyspark.sql data frame, not {type(df).__name__}")
-    found = find_columns(job.wanted, df.columns, "the data frame")
+    found = needed(job.wanted, df.columns, "the data frame")
     # By position, because Spark would parse the dots and backticks in a name.
     numbered = df.toDF(*(f"c{at}" for at in range(len(df.columns))))
-    needed = numbered.select(*(f"c{at}" for at in found.values())).toDF(*(f"w{n}" for n in range(len(found))))
-    state: A = settle(job, partial(_run, needed))
+    chosen = numbered.select(*(f"c{at}" for at in found))
+    state: A = settle(job, partial(_run, chosen, [df.columns[at] for at in found]))
     return state
 
 
-def _run(df: Any, job: Job) -> Subtotal:
-    counted = df.mapInArrow(partial(_task, _count, job), _SCHEMA)
+def _run(df: Any, header: list[str], job: Job) -> Subtotal:
+    counted = df.mapInArrow(partial(_task, partial(_count, header), job), _SCHEMA)
     merged = counted.repartition(_MOST_STATES).mapInArrow(partial(_task, _merge, job), _SCHEMA)
     return merge_subtotals(job, (_unpack(row.subtotal) for row in merged.collect()))
 
@@ -68,11 +68,11 @@ def _task(work: Callable[[Job, Iterable[Any]], Subtotal], job: Job, batches: Ite
     yield pa.record_batch({"subtotal": [pickle.dumps(outcome)]})
 
 
-def _count(job: Job, batches: Iterable[Any]) -> Subtotal:
+def _count(header: list[str], job: Job, batches: Iterable[Any]) -> Subtotal:
     def shards() -> Iterator[Frame]:
         name, row = f"partition {TaskContext.get().partitionId()}", 0
         for batch in batches:
-            yield Frame(name, batch.rename_columns(list(job.wanted)), row)
+            yield Frame(name, batch.rename_columns(header), row)
             row += len(batch)
 
     return count(job, shards())

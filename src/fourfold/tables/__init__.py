@@ -19,12 +19,15 @@ def evaluate(
     time: str | None = None,
     sample_weight: str | None = None,
     workers: int = 1,
+    sheet: str | None = None,
 ) -> A:
-    """Count the rows of files or of a table into a new accumulator with the settings of `template`.
+    """Count the rows of files, a table or a query into a new accumulator with the settings of `template`.
 
-    `source` is a path, glob, folder or list of CSV, TSV, JSON Lines, Parquet or Arrow files, or a pandas,
-    Polars or Arrow table. The keywords name its columns: `y_pred` may name one for each class, and a list
-    for `by` crosses them. Files are read in batches, by `workers` threads.
+    `source` is a path, URL, glob, folder or list of CSV, TSV, JSON, Parquet, Arrow or xlsx files or Delta
+    tables; a pandas, Polars or Arrow table, or an iterable of them; or a LazyFrame, an Arrow dataset or
+    anything that gives an Arrow stream, such as a DuckDB query. The keywords name its columns, nested ones
+    by a dotted path: `y_pred` may name one for each class, and a list for `by` crosses them. Files are
+    read in batches, by `workers` threads. `sheet` chooses among the sheets of a workbook.
 
     >>> import pyarrow as pa
     >>> import fourfold as ff
@@ -41,6 +44,6 @@ def evaluate(
     if not isinstance(workers, int) or not 1 <= workers <= MOST_WORKERS:
         raise InputError(f"workers must be a whole number from 1 to {MOST_WORKERS:,}, not {workers!r}")
     job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
-    with open_shards(source, job.wanted, workers) as shards:
+    with open_shards(source, job, workers, sheet) as shards:
         state: A = settle(job, lambda job: count_in_threads(job, shards, workers))
     return state

@@ -1,5 +1,6 @@
 """Columns of any type as the numbers and times that accumulators take."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from fourfold.inputs.labels.text import spell
 from fourfold.inputs.times import SECOND, read_time
+from fourfold.tables.column_types import plain
 from fourfold.tables.numerals import as_number
 
 
@@ -45,6 +47,11 @@ def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
         codes = (np.cumsum(used) - 1)[codes]
     if pa.types.is_float32(column.type.value_type):  # 0.1, not 0.10000000149011612.
         values = [value and float(str(np.float32(value))) for value in values]
+    elif pa.types.is_decimal(column.type.value_type):  # 1, not 1.000, and 0, not 0E-18.
+        values = [
+            None if value is None else re.sub(r"\.0*$|(\.\d*[1-9])0*$", r"\1", f"{value:f}")
+            for value in values
+        ]
     return [spell(value) for value in values] + [None] * int(used[size]), codes
 
 
@@ -98,7 +105,7 @@ def _matrix(column: Any, decimal: str) -> NDArray[Any]:
         row = int(uneven.argmax())
         raise BadCell(row, f"a list of {lengths[row]} numbers stands among lists of {width}")
     try:
-        values = numbers(column.flatten(), decimal).reshape(-1, width)
+        values = numbers(plain(column.flatten()), decimal).reshape(-1, width)
     except BadCell as error:
         raise BadCell(int(np.flatnonzero(present)[error.row // width]), error.cause) from None
     if present.all():
@@ -109,6 +116,8 @@ def _matrix(column: Any, decimal: str) -> NDArray[Any]:
 
 
 def _parsed(column: Any, parse: Callable[[str], float], decimal: str) -> Any:
+    if pa.types.is_decimal(getattr(column.type, "value_type", column.type)):
+        column = column.cast(pa.string())  # Arrow's own cast to a float is not always the nearest one.
     if decimal == ".":
         with suppress(pa.ArrowException):
             return column.cast(pa.float64())

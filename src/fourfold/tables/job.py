@@ -67,6 +67,12 @@ class Job:
         return spec(self.template).scores is not None or len(as_list(self.y_pred)) > 1
 
     @cached_property
+    def class_probabilities(self) -> bool:
+        """Whether several columns hold the probabilities of classes that exclude each other."""
+        several = len(as_list(self.y_pred)) > 1 and not self.multilabel
+        return several and spec(self.template).settings.get("kind") == "probability"
+
+    @cached_property
     def wanted(self) -> Wanted:
         truth, predictions = as_list(self.y_true), as_list(self.y_pred)
         numeric = as_list(self.sample_weight) + (predictions if self.scored else [])

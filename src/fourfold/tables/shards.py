@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from fourfold._errors import InputError
-from fourfold.inputs.labels.text import fold
 
 Wanted = Mapping[str, bool]
 """The columns to read, each with whether it holds only numbers. The others keep their spelling."""
@@ -32,27 +31,6 @@ class Shard(Protocol):
     """Rows that one worker reads. They can be read more than once."""
 
     def read(self, wanted: Wanted) -> Iterator[RawRows]: ...
-
-
-def find_columns(wanted: Wanted, header: Sequence[str], place: str) -> dict[str, int]:
-    """The position of each wanted column in a header. An exact name wins over one in another case."""
-    exact: dict[str, list[int]] = {}
-    folded: dict[str, list[int]] = {}
-    for position, name in enumerate(header):
-        exact.setdefault(name, []).append(position)
-        folded.setdefault(fold(name), []).append(position)
-    found = {}
-    for name in wanted:
-        positions = exact.get(name) or folded.get(fold(name))
-        if not positions:
-            error = NoColumn(f"{place}: there is no column {name!r}; the columns are {listing(header)}")
-            error.name = name
-            raise error
-        if len(positions) > 1:
-            first, second = positions[0] + 1, positions[1] + 1
-            raise InputError(f"{place}: duplicate column {name!r}, at {first} and {second}; rename one")
-        found[name] = positions[0]
-    return found
 
 
 def listing(values: Sequence[object], most: int = 50) -> str:

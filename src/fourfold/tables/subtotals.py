@@ -4,6 +4,7 @@ Text is read as integers until a cell shows otherwise. That nearly always happen
 no cost. If rows were already counted as integers, the subtotal is stale and `settle` starts the run again.
 """
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from fourfold._errors import InputError, MergeError, problem_of, show
 from fourfold.accumulators.interface import part_count
 from fourfold.tables.cells import BadCell, holds_sets, is_list, numbers, times
 from fourfold.tables.coalescing import coalesced
+from fourfold.tables.column_types import lists_from_text
+from fourfold.tables.doubts import refuse_identifiers, rival_scores
 from fourfold.tables.job import Job, Names, as_list
 from fourfold.tables.label_columns import LabelReader, NotInteger, read_keys
 from fourfold.tables.shards import RawRows, Shard, listing
@@ -39,6 +42,7 @@ class Subtotal:
     def __init__(self, job: Job) -> None:
         self.rows = 0
         self.stale = False
+        self.warning: str | None = None
         self._begin(job)
 
     def add(self, batch: RawRows) -> None:
@@ -63,6 +67,7 @@ class Subtotal:
                 raise InputError(str(error)) from None
             self.labels.merge(other.labels)
             self.rows += other.rows
+            self.warning = self.warning or other.warning
         return self
 
     def _begin(self, job: Job) -> None:
@@ -78,6 +83,8 @@ class Subtotal:
             options["by"] = keys[job.by] if isinstance(job.by, str) else keys
         y_true = self._labels(batch, job.y_true, "y_true", job.multilabel)
         y_pred = self._labels(batch, job.y_pred, "y_pred", job.multilabel or job.scored)
+        if job.scored and self.warning is None and isinstance(y_pred, np.ndarray):
+            self.warning = rival_scores(job, y_pred, batch.locate)
         if job.time is not None:
             with _reading(batch, job.time) as column:
                 options["time"] = times(column, batch.decimal)
@@ -101,6 +108,7 @@ class Subtotal:
         if others:
             return np.stack([_numbers(batch, name) for name in names], axis=1)
         with _reading(batch, name) as column:
+            column = lists_from_text(column) if numeric else column
             if job.multilabel and holds_sets(column):
                 return [None if row is None else set(row) for row in column.to_pylist()]
             if numeric or (is_list(column) and role == "y_pred"):
@@ -170,7 +178,10 @@ def settle(job: Job, run: Callable[[Job], Subtotal]) -> Any:
         elif subtotal.labels.only_words() and not job.needs_integers:
             job = subtotal.job.with_text(True, frozenset())
         else:
+            refuse_identifiers(job, subtotal.state, subtotal.rows)
             subtotal.labels.check(as_list(job.y_true)[0], as_list(job.y_pred)[0])
+            if subtotal.warning:
+                warnings.warn(subtotal.warning, stacklevel=3)
             return subtotal.state
 
 

@@ -63,7 +63,7 @@ def test_an_empty_file_is_a_shard_of_no_rows(write):
         (ROWS + '\n{"label": 1}', "line 32: column 'pred' has a missing value"),
         (ROWS + '{"label": {"id": 1}, "pred": 1}\n' + ROWS, "line 31: 'label' is nested"),
         (ROWS + '{"a":' * 100_000, "line 31: "),
-        ('[{"label": 1, "pred": 1}]', "line 1: .*not an array"),
+        (ROWS + '[{"label": 1, "pred": 1}]', "line 31: .*not an array"),
         ('{"label": 1, "guess": 1}', "no column 'pred'; the columns are 'label', 'guess'"),
         ('{"label": 1, "pred": [1, 0]}\n{"label": 1, "pred": [1]}\n', "line 2, column 'pred': a list of 1"),
     ],

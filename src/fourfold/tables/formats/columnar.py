@@ -7,54 +7,63 @@ from typing import Any
 import pyarrow as pa
 
 from fourfold.tables.cells import contiguous
-from fourfold.tables.shards import RawRows, Wanted, find_columns
+from fourfold.tables.fields import find_fields, needed, pick, stored_path
+from fourfold.tables.shards import RawRows, Wanted
 
-_BATCH_ROWS = 2**16
+BATCH_ROWS = 2**16
 _BATCH_CELLS = 2**20
 _LIST_ROWS = 2**12  # A list of per-class scores may be long.
 
 
-def read_parquet(source: Any, name: str, wanted: Wanted, part: tuple[int, int]) -> Iterator[RawRows]:
+def read_parquet(
+    source: Any, name: str, wanted: Wanted, part: tuple[int, int], remote: bool = False
+) -> Iterator[RawRows]:
     from pyarrow.parquet import ParquetFile  # Here, because a run on text files is lighter without it.
 
     layout = ParquetFile(source)
-    names = stored_names(layout.schema_arrow, name, wanted)
-    columns = list(dict.fromkeys(names.values()))
-    types = {column: layout.schema_arrow.field(stored).type for column, stored in names.items()}
+    schema = layout.schema_arrow
+    empty = check_schema(schema, name, wanted)
+    paths = {
+        column: [
+            ".".join([schema.field(at).name, *stored_path(schema.field(at).type, path)]) for at in places
+        ]
+        for column, (places, path) in find_fields(wanted, schema.names, name).items()
+    }
+    leaves = {layout.schema.column(at).path for at in range(layout.metadata.num_columns)}
     # By default pyarrow holds on to every byte that it has read ahead, and reads a row group whole.
     file = ParquetFile(
         source,
         metadata=layout.metadata,
         pre_buffer=False,
-        buffer_size=2**16,
+        buffer_size=2**22 if remote else 2**16,  # Each refill is a request.
         read_dictionary=[
-            names[column] for column in wanted if not wanted[column] and not pa.types.is_nested(types[column])
+            path for column in wanted if not wanted[column] for path in {*paths[column]} & leaves
         ],
         page_checksum_verification=True,
     )
     groups = _share(file.num_row_groups, part)
     first_row = sum(file.metadata.row_group(group).num_rows for group in range(groups.start))
-    size = _batch_rows(list(types.values()))
+    columns = list(dict.fromkeys(path for each in paths.values() for path in each))
+    size = batch_rows([column.type for column in empty.values()]) if leaves >= {*columns} else _LIST_ROWS
     if groups:
         yield from raw_rows(
-            _checked(file.iter_batches(size, groups, columns, use_threads=False)), name, names, first_row
+            _checked(file.iter_batches(size, groups, columns, use_threads=False)), name, wanted, first_row
         )
 
 
 def read_arrow(
     source: Any, name: str, wanted: Wanted, part: tuple[int, int], stream: bool
 ) -> Iterator[RawRows]:
+    reader = (pa.ipc.open_stream if stream else pa.ipc.open_file)(source)
+    check_schema(reader.schema, name, wanted)
     if stream:
-        reader = pa.ipc.open_stream(source)
-        return raw_rows(_checked(reader), name, stored_names(reader.schema, name, wanted))
-    schema = pa.ipc.open_file(source).schema
-    names = stored_names(schema, name, wanted)
-    fields = sorted(set(map(schema.get_field_index, names.values())))
+        return raw_rows(_checked(reader), name, wanted)
+    fields = needed(wanted, reader.schema.names, name)
     file = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False))
     share = _share(file.num_record_batches, part)
     # The index of an Arrow file has no row counts, so a later part can only number its own rows.
     place = f"{name} from record batch {share.start} on" if share.start else name
-    return raw_rows(_checked(map(file.get_batch, share)), place, names)
+    return raw_rows(_checked(map(file.get_batch, share)), place, wanted)
 
 
 def _checked(tables: Iterable[Any]) -> Iterator[Any]:
@@ -64,9 +73,10 @@ def _checked(tables: Iterable[Any]) -> Iterator[Any]:
         yield table
 
 
-def stored_names(schema: Any, name: str, wanted: Wanted) -> dict[str, str]:
-    header = schema.names
-    return {column: header[position] for column, position in find_columns(wanted, header, name).items()}
+def check_schema(schema: Any, name: str, wanted: Wanted) -> dict[str, Any]:
+    """The wanted columns with no rows. One that is lacking is refused before any row is read."""
+    fields = find_fields(wanted, schema.names, name)
+    return pick(fields, lambda at: pa.nulls(0, schema.field(at).type), name, str)
 
 
 def _share(count: int, part: tuple[int, int]) -> range:
@@ -74,20 +84,26 @@ def _share(count: int, part: tuple[int, int]) -> range:
     return range(count * index // parts, count * (index + 1) // parts)
 
 
-def _batch_rows(types: list[Any]) -> int:
-    return _LIST_ROWS if any(map(pa.types.is_nested, types)) else min(_BATCH_ROWS, _BATCH_CELLS // len(types))
+def batch_rows(types: list[Any]) -> int:
+    return _LIST_ROWS if any(map(pa.types.is_nested, types)) else min(BATCH_ROWS, _BATCH_CELLS // len(types))
 
 
-def raw_rows(
-    tables: Iterable[Any], name: str, names: dict[str, str], first_row: int = 0
-) -> Iterator[RawRows]:
+def raw_rows(tables: Iterable[Any], name: str, wanted: Wanted, first_row: int = 0) -> Iterator[RawRows]:
+    schema = None
     for table in tables:
-        size = _batch_rows([table[stored].type for stored in names.values()])
+        if schema is None or not schema.equals(table.schema):
+            schema = table.schema
+            fields = find_fields(wanted, schema.names, name)
+            size = batch_rows([schema.field(field.positions[0]).type for field in fields.values()])
         for start in range(0, len(table), size):
-            rows = table.slice(start, size)
-            columns = {column: contiguous(rows[stored]) for column, stored in names.items()}
-            yield RawRows(columns, len(rows), partial(_locate, name, first_row + start))
+            rows = table.slice(start, size) if len(table) > size else table
+            locate = partial(_locate, name, first_row + start)
+            yield RawRows(pick(fields, partial(_column, rows), name, locate), len(rows), locate)
         first_row += len(table)
+
+
+def _column(table: Any, position: int) -> Any:
+    return contiguous(table.column(position))
 
 
 def _locate(name: str, first_row: int, row: int) -> str:

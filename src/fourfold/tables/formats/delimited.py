@@ -17,48 +17,72 @@ import pyarrow.csv
 
 from fourfold._errors import InputError
 from fourfold.tables.cells import contiguous
-from fourfold.tables.formats.dialect import MOST_COLUMNS, PADDING, Dialect, find_decimal, find_header
-from fourfold.tables.formats.lines import LINE_LIMIT, LINE_LIMIT_IN_WORDS, Blocks, decode, parse_blocks
-from fourfold.tables.shards import RawRows, Wanted, find_columns
+from fourfold.tables.fields import find_fields, pick
+from fourfold.tables.formats.dialect import (
+    MOST_COLUMNS,
+    PADDING,
+    Dialect,
+    find_decimal,
+    find_header,
+    holds_totals,
+)
+from fourfold.tables.formats.lines import (
+    LINE_LIMIT,
+    LINE_LIMIT_IN_WORDS,
+    Blocks,
+    count_lines,
+    decode,
+    parse_blocks,
+)
+from fourfold.tables.formats.quoting import Quoting
+from fourfold.tables.shards import RawRows, Wanted
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_ARFF = re.compile(rb"\s*+(?:%.*+\s*+)*+@relation\s", re.IGNORECASE)
 _RULE = re.compile(rb"(?=[^\n]*---)[-:+|,; \t]+(?=\n)")  # SQL tools and Markdown underline the header.
 
 
 def read_delimited(blocks: Blocks, name: str, wanted: Wanted) -> Iterator[RawRows]:
     head = b"".join(block for _, block in islice(blocks, 2))  # A last line with no end is a block of its own.
+    if _ARFF.match(head):
+        raise InputError(f"{name}: this is an ARFF file, which cannot be read; save the table as CSV")
     dialect, line, start, end = find_header(head, name, wanted)
     header = dialect.cells(head[start:end])
-    positions = find_columns(wanted, header, f"{name}, line {line}")
+    fields = find_fields(wanted, header, f"{name}, line {line}", nested=False)
+    numeric = {at: True for field in fields.values() for at in field.positions}
+    numeric |= {at: False for column in wanted if not wanted[column] for at in fields[column].positions}
     rule = _RULE.match(head, end)
     first = head.count(b"\n", 0, end) + 1, head[rule.end() if rule else end :]
-    decimal = find_decimal(dialect, first[1], [positions[column] for column in wanted if wanted[column]])
-    parser = _Parser(dialect, len(header), positions, wanted, decimal)
+    decimal = find_decimal(dialect, first[1], [at for at in numeric if numeric[at]])
+    parser, quoting = _Parser(dialect, len(header), numeric, decimal), Quoting(dialect, len(header), numeric)
 
     def parse(line: int, block: bytes) -> RawRows:
-        columns = parser.quickly(block) or parser.carefully(block, name, line)
-        rows = len(next(iter(columns.values())))
-        return RawRows(columns, rows, partial(_locate, dialect, block, name, line), decimal)
+        columns = parser.quickly(block)
+        if b'"' in block and (columns is None or _length(columns) != count_lines(block)):
+            quoting.refuse_swallowed_rows(block, name, line)
+        columns = columns or parser.carefully(block, name, line)
+        locate = partial(_locate, dialect, block, name, line)
+        return RawRows(pick(fields, columns.__getitem__, name, locate), _length(columns), locate, decimal)
 
-    return parse_blocks(parse, _whole_rows(chain([first], blocks), dialect, name))
+    return parse_blocks(parse, _whole_rows(chain([first], blocks), quoting, name))
+
+
+def _length(columns: dict[int, Any]) -> int:
+    return len(next(iter(columns.values())))
 
 
 class _Parser:
-    """Turns a block into the wanted columns."""
+    """Turns a block into the columns at some positions, each of which is `numeric` or keeps its spelling."""
 
-    def __init__(
-        self, dialect: Dialect, width: int, positions: dict[str, int], wanted: Wanted, decimal: str
-    ) -> None:
-        self.dialect, self.positions = dialect, positions
+    def __init__(self, dialect: Dialect, width: int, numeric: dict[int, bool], decimal: str) -> None:
+        self.dialect, self.positions = dialect, list(numeric)
         self.names = [str(position) for position in range(width)]
         text = pa.dictionary(pa.int32(), pa.binary())
-        types = {str(positions[column]): pa.float64() for column in wanted}
-        types |= {str(positions[column]): text for column in wanted if not wanted[column]}
+        types = {str(at): pa.float64() if numeric[at] else text for at in numeric}
         self.convert = pyarrow.csv.ConvertOptions(
             column_types=types, include_columns=list(types), decimal_point=decimal
         )
 
-    def quickly(self, block: bytes) -> dict[str, Any] | None:
+    def quickly(self, block: bytes) -> dict[int, Any] | None:
         separator = self.dialect.separator
         if b'"' in block and b' "' in block and re.search(rf'(?m)(?:^|[{separator}]) +"'.encode(), block):
             return None  # pyarrow takes a quote after a space literally.
@@ -71,13 +95,13 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             return None
-        columns = {name: _trimmed(contiguous(table[str(at)])) for name, at in self.positions.items()}
+        columns = {at: _trimmed(contiguous(table[str(at)])) for at in self.positions}
         if all(map(_has_empty_cell, columns.values())) and self.dialect.blank.search(block):
             return None  # A row of bare separators is blank, not a row of missing values.
         return columns
 
-    def carefully(self, block: bytes, name: str, first_line: int) -> dict[str, Any]:
-        columns: dict[str, list[str]] = {column: [] for column in self.positions}
+    def carefully(self, block: bytes, name: str, first_line: int) -> dict[int, Any]:
+        columns: dict[int, list[str]] = {column: [] for column in self.positions}
         for line, cells in self.dialect.rows(block, first_line):
             if len(cells) != len(self.names):
                 found = len(cells) if len(cells) <= MOST_COLUMNS else f"more than {MOST_COLUMNS:,}"
@@ -86,38 +110,37 @@ class _Parser:
                     f"{name}, line {line}: ragged row: the header has {len(self.names)} columns and this row "
                     f"has {found}{quotes if len(cells) > len(self.names) else ''}"
                 )
-            for column, position in self.positions.items():
-                columns[column].append(cells[position])
+            for position in self.positions:
+                columns[position].append(cells[position])
         return {column: pa.array(cells, pa.string()) for column, cells in columns.items()}
 
 
-def _whole_rows(blocks: Blocks, dialect: Dialect, name: str) -> Blocks:
+def _whole_rows(blocks: Blocks, quoting: Quoting, name: str) -> Blocks:
     """Cut blocks again so that none ends inside a quoted cell."""
     line, rest = 0, b""
     recent: deque[tuple[int, bytes]] = deque(maxlen=2)
-    for first_line, block in blocks:
-        line, block = (line, rest + block) if rest else (first_line, block)
-        end = dialect.whole_rows(block)
-        if end:
-            recent.append((line, block[:end]))
+    for first_line, block in chain(blocks, [(0, b"")]):
+        line = line if rest else first_line
+        rows, rest = quoting.whole_rows(rest + block, last=not first_line)
+        if rows:
+            recent.append((line, rows))
             yield recent[-1]
-        if rest := block[end:]:
-            line += block.count(b"\n", 0, end)
+        if rest:
+            line += rows.count(b"\n")
         if len(rest) > LINE_LIMIT:
             break
     if rest:
         within = f" within the limit of {LINE_LIMIT_IN_WORDS}" if len(rest) > LINE_LIMIT else ""
         raise InputError(f'{name}, line {line}: unclosed quote: a cell opens with " and does not end{within}')
     if recent:
-        _refuse_totals(dialect, b"".join(block for _, block in recent), name, recent[0][0])
+        _refuse_totals(quoting.dialect, b"".join(block for _, block in recent), name, recent[0][0])
 
 
 def _refuse_totals(dialect: Dialect, tail: bytes, name: str, first_line: int) -> None:
     """A spreadsheet's row of sums would pass for one more row with labels of its own."""
     start = tail.rstrip(f'\n "{dialect.separator}'.encode()).rfind(b"\n") + 1
     _, cells = next(dialect.rows(tail[start:], 0), (0, [""]))
-    sums = any(cell[:1].isdigit() for cell in cells)
-    if sums and _TOTAL.fullmatch(cells[0]) and tail.count(cells[0].encode()) == 1:
+    if holds_totals(cells) and tail.count(cells[0].encode()) == 1:
         line = first_line + tail.count(b"\n", 0, start)
         raise InputError(f"{name}, line {line}: the last row holds totals, not a prediction; remove it")
 

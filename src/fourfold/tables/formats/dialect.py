@@ -15,7 +15,8 @@ from fourfold.tables.numerals import decimal_mark
 from fourfold.tables.shards import Wanted
 
 _SEPARATORS = ",;\t|"
-_TITLE_LINES = 50
+TITLE_LINES = 50
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 MOST_COLUMNS = 100_000
 PADDING = " \t\0\x1a\xa0\ufeff"  # DOS's `copy` ends a file with 1A.
 
@@ -46,11 +47,11 @@ class Dialect:
         """The length of the part of a block that consists of whole rows."""
         if b'"' not in block or pc.match_substring_regex(pa.scalar(block), self._whole_rows).as_py():
             return len(block)
-        return sum(map(len, self._split(block)))
+        return sum(map(len, self.split(block)))
 
     def rows(self, block: bytes, line: int) -> Iterator[tuple[int, list[str]]]:
         """The line and the cells of each row that is not blank."""
-        for row in self._split(block):
+        for row in self.split(block):
             if any(cells := self.cells(row)) or len(cells) > MOST_COLUMNS:
                 yield line, cells
             line += row.count(b"\n")
@@ -63,7 +64,7 @@ class Dialect:
             cells = row[:-1].split(self.separator.encode(), MOST_COLUMNS)
         return [decode(cell).strip(PADDING) for cell in cells]
 
-    def _split(self, block: bytes) -> Iterator[bytes]:
+    def split(self, block: bytes) -> Iterator[bytes]:
         end = 0
         while match := self.row.match(block, end):
             end = match.end()
@@ -76,7 +77,7 @@ def find_header(head: bytes, name: str, wanted: Wanted) -> tuple[Dialect, int, i
     dialects = [Dialect(separator) for separator in (declared[1].decode() if declared else _SEPARATORS)]
     names = {fold(column) for column in wanted}
     candidates = []
-    for line, text in enumerate(islice(re.finditer(rb".*\n", head), _TITLE_LINES + 1), 1):
+    for line, text in enumerate(islice(re.finditer(rb".*\n", head), TITLE_LINES + 1), 1):
         for dialect in dialects:
             match = dialect.row.match(head, text.start())
             if not match and names <= set(map(fold, dialect.cells(text[0].replace(b'"', b"")))):
@@ -90,7 +91,7 @@ def find_header(head: bytes, name: str, wanted: Wanted) -> tuple[Dialect, int, i
         if any(matches == len(names) for matches, _, _ in candidates):
             break
     if not candidates:
-        raise InputError(f"{name}: the file is empty, or has no header in its first {_TITLE_LINES} lines")
+        raise InputError(f"{name}: the file is empty, or has no header in its first {TITLE_LINES} lines")
     if not any(matches for matches, _, _ in candidates) and b"\0" in head[:4096]:
         raise InputError(f"{name}: not a CSV, JSON Lines, Parquet or Arrow file")
     return max(candidates, key=lambda candidate: candidate[:2])[2]
@@ -106,6 +107,10 @@ def find_decimal(dialect: Dialect, head: bytes, positions: list[int]) -> str:
         if marks[","] != marks["."]:
             return max(".,", key=marks.__getitem__)
     return "," if dialect.separator == ";" else "."
+
+
+def holds_totals(cells: list[str]) -> bool:
+    return bool(_TOTAL.fullmatch(cells[0])) and any(cell[:1].isdigit() for cell in cells)
 
 
 def _unquote(cell: bytes) -> bytes:

@@ -5,7 +5,6 @@ is wrong, the block is read line by line instead.
 """
 
 import json
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -17,8 +16,10 @@ import pyarrow.json
 from fourfold._errors import InputError
 from fourfold.inputs.labels.text import fold, spell
 from fourfold.tables.cells import contiguous
+from fourfold.tables.fields import descend, find_fields, splits
+from fourfold.tables.formats.json_paths import Steps, follow, record_type
 from fourfold.tables.formats.lines import Blocks, count_lines, decode, parse_blocks
-from fourfold.tables.shards import RawRows, Wanted, find_columns
+from fourfold.tables.shards import RawRows, Wanted, listing
 
 _TYPES = {
     bool: pa.bool_(),
@@ -29,29 +30,47 @@ _TYPES = {
 }
 
 
-def read_json_lines(blocks: Callable[[], Blocks], name: str, wanted: Wanted) -> Iterator[RawRows]:
-    first = _first_values(blocks(), name, wanted)
+def read_json_lines(
+    blocks: Callable[[], Blocks], name: str, wanted: Wanted, unit: str = "line"
+) -> Iterator[RawRows]:
+    """`unit` is what messages call a line."""
+    place = f"{name}, {unit}"
+    first, paths = _first_values(blocks(), place, wanted)
     header = list(first)
-    keys = {column: header[at] for column, at in find_columns(wanted, header, name).items()}
-    types = {key: _TYPES.get(type(first[key]), pa.string()) for key in keys.values()}
-    types |= {key: pa.float64() for column, key in keys.items() if wanted[column] and type(first[key]) is int}
+    fields = find_fields(wanted, header, name, nested=False)
+    for column, field in fields.items():
+        if len(field.positions) > 1:
+            keys = [header[at] for at in field.positions]
+            raise InputError(f"{name}: duplicate column {column!r}, as {listing(keys)}; name one exactly")
+    chosen = {column: header[field.positions[0]] for column, field in fields.items()}
+    types = {key: _TYPES.get(type(first[key]), pa.string()) for key in chosen.values()}
+    types |= {
+        key: pa.float64() for column, key in chosen.items() if wanted[column] and type(first[key]) is int
+    }
+    steps = {column: paths.get(key, (key,)) for column, key in chosen.items()}
+    kind = record_type([(steps[column], types[key]) for column, key in chosen.items()])
 
     def parse(line: int, block: bytes) -> RawRows:
-        columns = _quickly(block, keys, types) or _carefully(name, line, block, keys, header)
-        return RawRows(columns, len(next(iter(columns.values()))), partial(_locate, name, line, block))
+        columns = _quickly(block, steps, kind) or _carefully(place, line, block, chosen, header)
+        return RawRows(columns, len(next(iter(columns.values()))), partial(_locate, place, line, block))
 
     return parse_blocks(parse, blocks())
 
 
-def _first_values(blocks: Blocks, name: str, wanted: Wanted) -> dict[str, Any]:
-    """The first value under each key, as far as it takes to find the wanted ones."""
+def _first_values(blocks: Blocks, place: str, wanted: Wanted) -> tuple[dict[str, Any], dict[str, Steps]]:
+    """The first value under each key or wanted path, as far as it takes to find those; and the steps."""
     first: dict[str, Any] = {}
+    paths: dict[str, Steps] = {}
     absent = {fold(column) for column in wanted}
     for line, block in blocks:
         # Some writers omit keys whose value is null, so a key may first appear anywhere.
-        if first and not any(json.dumps(key).encode() in block.lower() for key in absent):
+        starts = (start for key in absent for start, _ in splits(key))
+        if first and not any(json.dumps(start).encode() in block.lower() for start in starts):
             continue
-        for _, record in _records(name, line, block):
+        for _, record in _records(place, line, block):
+            for column in wanted:
+                if "." in column and (found := follow(record, column)) and len(found[0]) > 1:
+                    paths[column], record[column] = found
             earlier = set(map(fold, first))  # A key that comes back in another case is the same column.
             first |= {
                 key: value
@@ -63,36 +82,50 @@ def _first_values(blocks: Blocks, name: str, wanted: Wanted) -> dict[str, Any]:
         absent -= set(map(fold, first))
         if not absent:
             break
-    return first
+    return first, paths
 
 
-def _quickly(block: bytes, keys: dict[str, str], types: dict[str, Any]) -> dict[str, Any] | None:
+def _quickly(block: bytes, steps: dict[str, Steps], kind: Any) -> dict[str, Any] | None:
+    named = (json.dumps(column).encode() for column, path in steps.items() if len(path) > 1)
+    if kind is None or any(key in block for key in named):  # A key with dots wins over the path.
+        return None
     try:
         table = pyarrow.json.read_json(
             pa.BufferReader(block),
             pyarrow.json.ReadOptions(block_size=len(block), use_threads=False),
-            pyarrow.json.ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(
+                explicit_schema=pa.schema(list(kind)), unexpected_field_behavior="ignore"
+            ),
         )
         table.validate(full=True)
     except pa.ArrowInvalid:
         return None
     if table.num_rows != count_lines(block):
         return None
-    gaps = [json.dumps(key).encode() for key in types if table[key].null_count]
+    columns = {
+        column: descend(contiguous(table[key]), ".".join(map(str, rest)), column, "")
+        for column, (key, *rest) in steps.items()
+    }
+    gaps = [
+        json.dumps(key).encode() for column in steps if columns[column].null_count for key in steps[column]
+    ]
     if any(block.lower().count(key.lower()) > block.count(key) for key in gaps):
         return None  # Some lines have the key in another case.
-    return {column: contiguous(table[key]) for column, key in keys.items()}
+    dotted = (column for column, path in steps.items() if len(path) == 1 and "." in column)
+    return None if any(columns[column].null_count for column in dotted) else columns
 
 
 def _carefully(
-    name: str, first_line: int, block: bytes, keys: dict[str, str], header: list[str]
+    place: str, first_line: int, block: bytes, keys: dict[str, str], header: list[str]
 ) -> dict[str, Any]:
     def find(record: dict[str, Any], key: str) -> Any:
         if key in record:
             return record[key]
+        if "." in key:
+            return (follow(record, key) or (None, None))[1]
         return next((record[new] for new in record if new not in header and fold(new) == fold(key)), None)
 
-    rows = [[find(record, key) for key in keys.values()] for _, record in _records(name, first_line, block)]
+    rows = [[find(record, key) for key in keys.values()] for _, record in _records(place, first_line, block)]
     columns = {}
     for position, column in enumerate(keys):
         values = [row[position] for row in rows]
@@ -105,15 +138,15 @@ def _carefully(
         try:
             columns[column] = pa.array(values)
         except (pa.ArrowException, OverflowError, UnicodeError):
-            place = _locate(name, first_line, block, nested)
-            raise InputError(f"{place}: {column!r} is nested here, but not alike on other lines") from None
+            where = _locate(place, first_line, block, nested)
+            raise InputError(f"{where}: {column!r} is nested here, but not alike on other lines") from None
     return columns
 
 
-def _records(name: str, first_line: int, block: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(place: str, first_line: int, block: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
     for line, text in enumerate(block.split(b"\n"), first_line):
         if text.lstrip().startswith(b"["):
-            raise InputError(f"{name}, line {line}: JSON Lines needs one object on each line, not an array")
+            raise InputError(f"{place} {line}: JSON Lines needs one object on each line, not an array")
         if not text.strip():
             continue
         try:
@@ -124,24 +157,23 @@ def _records(name: str, first_line: int, block: bytes) -> Iterator[tuple[int, di
                 if isinstance(error, json.JSONDecodeError)
                 else error
             )
-            raise InputError(
-                f"{name}, line {line}: JSON Lines needs one object on each line: {cause}"
-            ) from None
+            raise InputError(f"{place} {line}: JSON Lines needs one object on each line: {cause}") from None
         if not isinstance(record, dict):
-            raise InputError(f"{name}, line {line}: JSON Lines needs one object on each line, not a value")
+            raise InputError(f"{place} {line}: JSON Lines needs one object on each line, not a value")
         yield line, record
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
-    if len(record) < len(pairs):
-        raise ValueError(f"duplicate key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r}")
+    for key, value in pairs if len(record) < len(pairs) else ():
+        if value != record[key] and value is not record[key]:
+            raise ValueError(f"duplicate key {key!r}, whose values differ")
     return record
 
 
-def _locate(name: str, first_line: int, block: bytes, row: int) -> str:
-    line, _ = next(islice(_records(name, first_line, block), row, None))
-    return f"{name}, line {line}"
+def _locate(place: str, first_line: int, block: bytes, row: int) -> str:
+    line, _ = next(islice(_records(place, first_line, block), row, None))
+    return f"{place} {line}"
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)

@@ -32,7 +32,7 @@ _WIDE_ENCODINGS = {
 
 def read_blocks(stream: IO[bytes], name: str, size: int) -> Blocks:
     line, rest = 1, b""
-    for chunk in _chunks(stream, name, min(size, LINE_LIMIT)):
+    for chunk in read_chunks(stream, name, min(size, LINE_LIMIT)):
         data = rest + chunk
         if b"\r" in data:
             held = b"\r" if data.endswith(b"\r") else b""  # It may be half of a pair.
@@ -76,7 +76,8 @@ def decode(text: bytes | bytearray) -> str:
         return text.decode("cp1252", "backslashreplace")
 
 
-def _chunks(stream: IO[bytes], name: str, size: int) -> Iterator[bytes]:
+def read_chunks(stream: IO[bytes], name: str, size: int) -> Iterator[bytes]:
+    """The text in pieces that end anywhere, with UTF-16 and UTF-32 as UTF-8."""
     chunk = stream.read(size)
     wide = next((encoding for start, encoding in _WIDE_ENCODINGS.items() if re.match(start, chunk)), None)
     decoder = codecs.getincrementaldecoder(wide)() if wide else None

@@ -18,10 +18,10 @@ import pyarrow as pa
 from fourfold._errors import InputError
 from fourfold.inputs.labels.text import fold
 from fourfold.tables.formats.columnar import read_arrow, read_parquet
-from fourfold.tables.formats.delimited import read_delimited
-from fourfold.tables.formats.json_lines import read_json_lines
-from fourfold.tables.formats.lines import Blocks, read_blocks
+from fourfold.tables.formats.json_array import record_blocks
+from fourfold.tables.formats.lines import Blocks, read_blocks, read_chunks
 from fourfold.tables.shards import NoColumn, RawRows, Wanted
+from fourfold.tables.sources.storage import Remote, store_failure
 
 _COMPRESSIONS = {
     rb"\x1f\x8b": "gzip",
@@ -33,7 +33,17 @@ _FORMATS = {
     rb"PAR1": "parquet",
     rb"ARROW1": "arrow",
     rb"\xff\xff\xff\xff": "arrow stream",
-    rb"PK\x03\x04|\xfd7zXZ|7z\xbc\xaf|(?s:.{257})ustar(?:\00000|  \0)": "archive",
+    rb"PK\x03\x04": "zip",
+    rb"\xd0\xcf\x11\xe0": "xls",
+    rb"Obj\x01": "avro",
+    rb"SQLite format 3\0|(?s:.{8})DUCK.\0": "database",
+    rb"\xfd7zXZ|7z\xbc\xaf|(?s:.{257})ustar(?:\00000|  \0)": "archive",
+}
+_REFUSED = {
+    "archive": "unpack a tar, xz or 7z file",
+    "xls": "this is an xls workbook, or one with a password; save it as xlsx or CSV",
+    "avro": "this is an Avro file, which cannot be read; save the table as Parquet",
+    "database": "this is a database; give a query of it in place of the file",
 }
 
 
@@ -70,9 +80,10 @@ class File:
     """A file, or the part `(i, n)` of its row groups. `partition` holds the columns that its path gives."""
 
     name: str
-    path: str | SpooledPipe
+    path: str | SpooledPipe | Remote
     partition: Mapping[str, str | None] = field(default_factory=dict)
     part: tuple[int, int] = (0, 1)
+    sheet: str | None = None
 
     def read(self, wanted: Wanted) -> Iterator[RawRows]:
         for index, batch in enumerate(self._read_with_partition(wanted)):
@@ -83,7 +94,7 @@ class File:
         """Whether several workers can each read a part."""
         if isinstance(self.path, SpooledPipe):
             return False
-        with self._blamed(), open(self.path, "rb") as stream:
+        with self._blamed(), self._open_stored() as stream:
             return _recognise(stream, _FORMATS) in ("parquet", "arrow")
 
     def _locate(self, wanted: Wanted, index: int, row: int) -> str:
@@ -107,38 +118,69 @@ class File:
         with ExitStack() as stack:
             stream = stack.enter_context(self._open())
             kind = _recognise(stream, _FORMATS)
-            if kind == "archive":
-                raise InputError(f"{self.name}: save a workbook as CSV, and unpack a zip, tar, xz or 7z file")
+            if kind in _REFUSED:
+                raise InputError(f"{self.name}: {_REFUSED[kind]}")
             if kind is None:
                 yield from self._read_text(wanted)
                 return
             source: Any = stream
+            remote = isinstance(self.path, Remote)
             if self.divisible():
-                source = stack.enter_context(pa.OSFile(os.fsencode(str(self.path))))
-            elif kind != "arrow stream":  # The other two keep their index at the end.
+                path = self.path
+                source = path.open() if isinstance(path, Remote) else pa.OSFile(os.fsencode(str(path)))
+                stack.enter_context(source)
+            elif kind != "arrow stream":  # The others keep their index at the end.
                 source = stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(stream, source)
-            read = read_parquet if kind == "parquet" else partial(read_arrow, stream=kind != "arrow")
-            yield from read(source, self.name, wanted, self.part)
+            if kind == "zip":
+                from fourfold.tables.formats.workbook import read_workbook
+
+                yield from read_workbook(source, self.name, wanted, self.sheet)
+            elif kind == "parquet":
+                yield from read_parquet(source, self.name, wanted, self.part, remote)
+            else:
+                yield from read_arrow(source, self.name, wanted, self.part, stream=kind != "arrow")
 
     def _read_text(self, wanted: Wanted) -> Iterator[RawRows]:
+        from fourfold.tables.formats.delimited import read_delimited  # Parquet starts sooner without them.
+        from fourfold.tables.formats.json_lines import read_json_lines
+
+        size = _block_size(wanted)
+
+        def chunks(size: int) -> Iterator[bytes]:
+            with self._open() as stream:
+                yield from read_chunks(stream, self.name, size)
+
         def blocks() -> Blocks:
             with self._open() as stream:
-                yield from read_blocks(stream, self.name, _block_size(wanted))
+                yield from read_blocks(stream, self.name, size)
 
-        start = next((block for _, block in blocks() if not block.isspace()), b"")
+        def records() -> Blocks:
+            return record_blocks(chunks(size), self.name, size)
+
+        start = b"".join(islice((chunk for chunk in chunks(2**13) if not chunk.isspace()), 2)).lstrip()
         named_json = re.search(
             r"\.(json|jsonl|ndjson)([-._][-.\d]+)?(\.(gz|bz2|zst|lz4))?$", self.name, re.IGNORECASE
         )
-        if not named_json and not re.match(rb'\s*(?:\[\s*)?\{\s*["}]', start):
+        if not named_json and not re.match(rb'(?:\[\s*)?\{\s*["}]|\[\s*\]\s*$', start):
             yield from read_delimited(blocks(), self.name, wanted)
-        elif start:  # JSON Lines has no header, so an empty file is a shard of no rows.
+        elif start.startswith(b"["):
+            if next(records(), None):
+                yield from read_json_lines(records, self.name, wanted, "record")
+        elif start:  # JSON has no header, so an empty file is a shard of no rows.
             yield from read_json_lines(blocks, self.name, wanted)
+
+    def _open_stored(self) -> io.BufferedReader:
+        if isinstance(self.path, Remote):
+            return io.BufferedReader(self.path.open())
+        return self.path.open() if isinstance(self.path, SpooledPipe) else open(self.path, "rb")
 
     @contextmanager
     def _open(self) -> Iterator[io.BufferedReader]:
-        with self.path.open() if isinstance(self.path, SpooledPipe) else open(self.path, "rb") as stream:
+        with self._open_stored() as stream:
             codec = _recognise(stream, _COMPRESSIONS)
+            if codec and isinstance(self.path, Remote):  # A codec asks for little at a time.
+                stream = io.BufferedReader(stream, 2**21)
             yield io.BufferedReader(pa.CompressedInputStream(stream, codec)) if codec else stream
 
     @contextmanager
@@ -147,6 +189,8 @@ class File:
             yield
         except (OSError, UnicodeError, pa.ArrowException) as error:
             cause = getattr(error, "strerror", None) or f"the file is damaged or cut short ({error})"
+            if isinstance(self.path, Remote) and isinstance(error, OSError):
+                cause = f"it could not be read to its end: {store_failure(error)}"
             raise InputError(f"{self.name}: {cause}") from error
 
 

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from fourfold._errors import InputError
 from fourfold.tables.cells import is_list
-from fourfold.tables.formats.columnar import raw_rows, stored_names
-from fourfold.tables.shards import RawRows, Wanted, find_columns
+from fourfold.tables.fields import needed
+from fourfold.tables.formats.columnar import raw_rows
+from fourfold.tables.shards import RawRows, Wanted
 
 
 @dataclass(frozen=True)
@@ -21,33 +22,50 @@ class Frame:
     first_row: int = 0
 
     def read(self, wanted: Wanted) -> Iterator[RawRows]:
-        return raw_rows(
-            [self.table], self.name, stored_names(self.table.schema, self.name, wanted), self.first_row
-        )
+        return raw_rows([self.table], self.name, wanted, self.first_row)
+
+
+def lineage(source: object) -> set[tuple[str, str]]:
+    """The library and the name of each class of an object, so that no library is imported to ask."""
+    return {(kind.__module__.partition(".")[0].lstrip("_"), kind.__name__) for kind in type(source).__mro__}
 
 
 def is_frame(source: object) -> bool:
-    library = {kind.__module__.partition(".")[0] for kind in type(source).__mro__}
-    return bool(library & {"pandas", "polars", "pyarrow"}) and len(getattr(source, "shape", ())) == 2
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        return True
+    return not lineage(source).isdisjoint({("pandas", "DataFrame"), ("polars", "DataFrame")})
 
 
 def to_arrow(frame: Any, name: str, wanted: Wanted) -> Any:
-    """The wanted columns of a pandas, Polars or Arrow table."""
-    is_arrow = isinstance(frame, pa.Table | pa.RecordBatch)
-    header = list(map(str, frame.schema.names if is_arrow else frame.columns))
-    levels = getattr(getattr(frame, "index", None), "names", ())  # pandas' index counts as columns.
-    levels = [level for level in levels if level in wanted and level not in header]
+    """The columns of a pandas, Polars or Arrow table that hold the wanted ones."""
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return frame.select(needed(wanted, frame.schema.names, name))
+    header = list(map(str, frame.columns))
+    levels = index_levels(getattr(getattr(frame, "index", None), "names", ()), header, wanted)
     header += levels
-    columns = {}
-    for column, position in find_columns(wanted, header, name).items():
-        if is_arrow:
-            columns[column] = frame.column(position)
-        elif hasattr(frame, "to_series"):
-            columns[column] = frame.to_series(position).to_arrow()
+    columns, positions = [], needed(wanted, header, name)
+    for at in positions:
+        place = f"{name}: column {header[at]!r}"
+        if hasattr(frame, "to_series"):
+            columns.append(_from_polars(frame.to_series(at), place))
         else:
-            series = frame.index.get_level_values(column) if column in levels else frame.iloc[:, position]
-            columns[column] = _from_pandas(series, f"{name}: column {column!r}")
-    return pa.table(columns)
+            series = frame.index.get_level_values(header[at]) if header[at] in levels else frame.iloc[:, at]
+            columns.append(_from_pandas(series, place))
+    return pa.table(columns, [header[at] for at in positions])
+
+
+def index_levels(names: Any, header: list[str], wanted: Wanted) -> list[str]:
+    """The levels of a pandas index count as columns."""
+    return [level for level in names if level in wanted and level not in header]
+
+
+def _from_polars(series: Any, place: str) -> Any:
+    if type(series.dtype).__name__ != "Object":
+        return series.to_arrow()
+    try:  # Polars would hand over the addresses of the objects.
+        return pa.array(series.to_list(), from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        raise InputError(f"{place} has the type Object; convert it to numbers or strings") from None
 
 
 def _from_pandas(series: Any, place: str) -> Any:

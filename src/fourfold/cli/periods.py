@@ -1,0 +1,27 @@
+"""`--every`: a `Windowed` that keeps all of a run, with the same settings in each, so that states merge."""
+
+from typing import Any
+
+from fourfold import InputError, Windowed
+from fourfold.inputs.times import MAX_EPOCH, read_span, spell_span
+
+_MOST_PERIODS = 1_000_000
+_LONGEST = 2**61 - 1
+
+
+def by_period(template: Any, every: str) -> Any:
+    steps = every.isascii() and every.isdigit() and len(every) < 19
+    length = read_span(int(every) if steps else every, "--every", steps)
+    keep = length * min(_MOST_PERIODS, _LONGEST // length)
+    if steps:
+        return Windowed(template, every=length, keep=keep)
+    # A file is not live, so the clock of the machine that reads it has no say.
+    return Windowed(template, every=every, keep=spell_span(keep), max_ahead=f"{3 * MAX_EPOCH:.0f}s")
+
+
+def check_periods(state: Any, every: str) -> None:
+    if left_out := state.expired + state.dropped:
+        raise InputError(
+            f"the times span more than the limit of {_MOST_PERIODS:,} periods of {every}, which would leave "
+            f"out {left_out:,} of the rows. Lengthen --every, or mend the times that are far off"
+        )

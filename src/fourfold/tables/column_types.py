@@ -1,0 +1,83 @@
+"""The many ways to store a column, as the few Arrow types that the rest of the package reads."""
+
+import ast
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+_VECTOR = ["type", "size", "indices", "values"]
+_MOST_CELLS = 2**27
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?|nan|inf)"
+_NUMBERS = re.compile(rf"\[\s*+(?:{_NUMBER}(?:(?:\s*+,\s*+|\s++){_NUMBER})*+)?\s*+\]")
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_NAMES = re.compile(rf"[\[{{](?:(?:{_QUOTED})[,\s]*+)++[\]}}]")
+
+
+def plain(column: Any) -> Any:
+    """Arrow has few kernels for views and narrow decimals, and none for Spark's vectors."""
+    kind = column.type
+    if pa.types.is_primitive(kind):
+        return column
+    if pa.types.is_string_view(kind):
+        return column.cast(pa.large_string())
+    if pa.types.is_binary_view(kind):
+        return column.cast(pa.large_binary())
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return column.cast(pa.decimal128(kind.precision, kind.scale))
+    if pa.types.is_dictionary(kind):
+        values = plain(column.dictionary)
+        if values.type != kind.value_type:
+            return pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
+    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.fixed_shape_tensor":
+        return column.storage
+    return _from_vectors(column) if is_vector(kind) else column
+
+
+def is_vector(kind: Any) -> bool:
+    """Whether this is the struct in which Spark stores an MLlib vector."""
+    return bool(pa.types.is_struct(kind)) and [field.name for field in kind] == _VECTOR
+
+
+def _from_vectors(column: Any) -> Any:
+    form, size, indices, values = column.flatten()
+    sparse = form.fill_null(1).to_numpy() == 0
+    if not sparse.any():
+        return values
+    stored = values.value_lengths().fill_null(0).to_numpy()
+    lengths = np.where(sparse, size.fill_null(0).to_numpy(), stored)
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    places = np.arange(stored.sum()) - np.repeat(np.cumsum(stored) - stored, stored)
+    given, scattered = indices.filter(sparse).flatten().to_numpy(), np.repeat(sparse, stored)
+    if len(given) != scattered.sum() or lengths.min() < 0 or offsets[-1] > _MOST_CELLS:
+        return column
+    places[scattered] = given
+    if ((places < 0) | (places >= np.repeat(lengths, stored))).any():
+        return column
+    cells = np.zeros(offsets[-1])
+    cells[places + np.repeat(offsets[:-1], stored)] = values.flatten().to_numpy(zero_copy_only=False)
+    return pa.LargeListArray.from_arrays(offsets, cells, mask=values.is_null())
+
+
+def lists_from_text(column: Any) -> Any:
+    """Undo the printing of lists, by Dask or into a CSV file. Any other column is returned as it is."""
+    if "string" not in str(column.type) or pa.types.is_nested(column.type):
+        return column
+    first = next((text for cell in column if (text := cell.as_py())), "")
+    if not first.startswith(("[", "{", "set()")):
+        return column
+    rows: list[Any] = []
+    for text in column.to_pylist():
+        if not text:
+            rows.append(None)
+        elif _NUMBERS.fullmatch(text):
+            rows.append([float(number) for number in re.findall(_NUMBER, text)])
+        elif _NAMES.fullmatch(text) or text == "set()":
+            try:
+                rows.append([ast.literal_eval(name) for name in re.findall(_QUOTED, text)])
+            except (SyntaxError, ValueError):
+                return column
+        else:
+            return column
+    return pa.array(rows)

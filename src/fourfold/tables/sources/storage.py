@@ -1,0 +1,218 @@
+"""Where files lie: on disk, or in a store that `pyarrow.fs` reaches by URL."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode
+
+import pyarrow as pa
+
+from fourfold._errors import InputError
+
+Walk = Iterator[tuple[str, list[str], list[str]]]
+"""As `os.walk` gives it: taking a name from the folders keeps the walk out of it."""
+
+# A question mark is a wildcard, unless options follow it.
+_URL = re.compile(
+    r"(?s)([a-zA-Z][\w+.-]+)://(?:([^/]*:[^/]*|[^:/@]+:[^@]{40})@)?([^/?]*)(.*?)(?:\?(\w+=[^?]*))?"
+)
+_CAUSES = {
+    "NO_SUCH_BUCKET|bucket .* not found": "there is no such bucket",
+    "ACCESS_DENIED|SIGNATURE|ACCESS_KEY|status 40[13]": "access is denied; check the credentials",
+    "NETWORK_CONNECTION|curlCode": "the connection failed",
+}
+
+
+def is_url(name: str) -> bool:
+    return bool(_URL.fullmatch(name))
+
+
+class Disk:
+    exists = staticmethod(os.path.exists)
+    is_folder = staticmethod(os.path.isdir)
+    absolute = staticmethod(os.path.abspath)
+
+    def names(self, folder: str) -> list[str]:
+        return os.listdir(folder)
+
+    def glob(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, recursive=True)
+
+    def walk(self, folder: str) -> Walk:
+        def refuse(error: OSError) -> None:
+            raise InputError(f"{error.filename}: {error.strerror}")
+
+        return os.walk(folder, onerror=refuse, followlinks=True)
+
+    def above(self, folder: str) -> str | None:
+        return None if (parent := os.path.dirname(folder)) == folder else parent
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A file in a store."""
+
+    filesystem: Any
+    path: str
+
+    def open(self) -> Any:
+        return self.filesystem.open_input_file(self.path)
+
+
+class Store:
+    """One bucket or host. Its names are URLs without credentials or options, so messages can show them."""
+
+    def __init__(self, scheme: str, user: str | None, host: str, query: str | None) -> None:
+        from pyarrow.fs import FileSystem
+
+        self.root, self.user = f"{scheme}://{host}", user
+        self.scheme = "s3" if scheme.lower() in ("s3a", "s3n") else scheme.lower()
+        self.options = dict(parse_qsl(query or ""))
+        if self.scheme == "s3":
+            self.options = _s3_options(self.options)
+        self._listed: dict[str, dict[str, Any]] = {}
+        options = f"?{urlencode(self.options)}" if self.options else ""
+        try:
+            self.filesystem, self._base = FileSystem.from_uri(
+                f"{self.scheme}://{f'{user}@' if user else ''}{host}/{options}"
+            )
+        except (OSError, ValueError, ImportError, pa.ArrowException) as error:
+            cause = store_failure(error).replace(f"{user}@", "")
+            raise InputError(f"{self.root}: pyarrow cannot open this URL: {cause}") from None
+
+    def remote(self, name: str) -> Remote:
+        return Remote(self.filesystem, self._path(name))
+
+    def absolute(self, name: str) -> str:
+        return name
+
+    def above(self, folder: str) -> str | None:
+        return None if folder == self.root else folder.rpartition("/")[0]
+
+    def exists(self, name: str) -> bool:
+        return self._info(name) is not None
+
+    def is_folder(self, name: str) -> bool:
+        return (info := self._info(name)) is not None and not info.is_file
+
+    def size(self, name: str) -> int:
+        if (info := self._info(name)) is None:
+            raise InputError(f"{name}: no such file or folder")
+        return int(info.size or 0)
+
+    def names(self, folder: str) -> list[str]:
+        if folder not in self._listed:
+            self._list(folder, recursive=False)
+        return list(self._listed[folder])
+
+    def walk(self, folder: str) -> Walk:
+        self._list(folder, recursive=True)  # One listing, not a request for each folder.
+        waiting = [folder]
+        while waiting:
+            entries = self._listed[parent := waiting.pop()]
+            folders = [name for name, info in entries.items() if not info.is_file]
+            yield parent, folders, [name for name, info in entries.items() if info.is_file]
+            waiting += [f"{parent}/{name}" for name in folders]
+
+    def glob(self, pattern: str) -> list[str]:
+        matches = [self.root]
+        *steps, last = pattern.removeprefix(f"{self.root}/").split("/")
+        for step in [*steps, last, *["*"] * (last == "**")]:
+            if not re.search(r"[*?\[]", step):
+                matches = [f"{match}/{step}" for match in matches]
+                continue
+            folders, matches = list(filter(self.is_folder, matches)), []
+            for folder in folders:
+                if step == "**":
+                    for parent, below, _ in self.walk(folder):
+                        below[:] = [name for name in below if not name.startswith(".")]
+                        matches.append(parent)
+                else:
+                    names = (name for name in self.names(folder) if step[0] == "." or name[:1] != ".")
+                    matches += [f"{folder}/{name}" for name in names if fnmatchcase(name, step)]
+        return list(filter(self.exists, matches))
+
+    def _path(self, name: str) -> str:
+        return str(self._base.rstrip("/") + name.removeprefix(self.root)) or "/"
+
+    def _info(self, name: str) -> Any:
+        from pyarrow.fs import FileType
+
+        parent, _, own = name.rpartition("/")
+        if parent in self._listed:
+            return self._listed[parent].get(own)
+        with _blamed(name):
+            info = self.filesystem.get_file_info(self._path(name))
+        return None if info.type == FileType.NotFound else info
+
+    def _list(self, folder: str, recursive: bool) -> None:
+        from pyarrow.fs import FileSelector
+
+        with _blamed(folder):
+            found = self.filesystem.get_file_info(FileSelector(self._path(folder), recursive=recursive))
+        self._listed.setdefault(folder, {})
+        for info in found:
+            name = self.root + info.path.removeprefix(self._base.rstrip("/")).rstrip("/")
+            parent, _, own = name.rpartition("/")
+            self._listed.setdefault(parent, {})[own] = info
+            if recursive and not info.is_file:
+                self._listed.setdefault(name, {})
+
+
+Storage = Disk | Store
+
+
+def find_storage(entry: str, stores: dict[object, Storage]) -> tuple[Storage, str]:
+    """Where a path or URL lies, and its name there. `stores` holds those that are open already."""
+    url = _URL.fullmatch(entry)
+    if url and url[1].lower() != "file":
+        if (key := url.group(1, 2, 3, 5)) not in stores:
+            stores[key] = Store(*key)
+        return stores[key], f"{url[1]}://{url[3]}{url[4]}".rstrip("/")
+    if url:
+        from urllib.request import url2pathname
+
+        if url[3] not in ("", "localhost"):
+            raise InputError(f"{entry}: a file URL starts with three slashes, and names no host")
+        entry = url2pathname(url[4])
+    return stores.setdefault(None, Disk()), os.path.expanduser(entry)
+
+
+def store_failure(error: Exception) -> str:
+    """What went wrong in a store, first in plain words."""
+    text = " ".join(str(error).split())
+    cause = next((cause for sign, cause in _CAUSES.items() if re.search(sign, text, re.IGNORECASE)), None)
+    return f"{cause} ({text})" if cause else text
+
+
+def s3_credentials(store: Store) -> list[str]:
+    """The key and the secret, if the URL has them."""
+    return [unquote(part) for part in store.user.split(":", 1)] if store.user else []
+
+
+def _s3_options(given: dict[str, str]) -> dict[str, str]:
+    """pyarrow does not always heed the endpoint in the environment, and would then turn to Amazon."""
+    environment = os.environ.get
+    endpoint = (
+        given.get("endpoint_override")
+        or environment("AWS_ENDPOINT_URL_S3")
+        or environment("AWS_ENDPOINT_URL")
+    )
+    if not endpoint:
+        return given
+    scheme, _, host = endpoint.rpartition("://")
+    region = environment("AWS_REGION") or environment("AWS_DEFAULT_REGION") or "us-east-1"
+    return {"scheme": scheme or "https", "region": region} | given | {"endpoint_override": host.rstrip("/")}
+
+
+@contextmanager
+def _blamed(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{name}: {store_failure(error)}") from error
