@@ -120,3 +120,12 @@ def test_killing_a_worker_mid_run_leaves_the_count_exact(client, tmp_path):
 
 def test_the_example(tmp_path):
     assert run_example("shards_dask.py", tmp_path).count(" 100000 ") == 7
+
+
+@pytest.mark.parametrize("template", [ff.Scores(), ff.Confusion(), ff.MultiLabel(2, threshold=0.5)])
+def test_a_column_of_lists_and_a_named_index(template):
+    truth = [[1 - at, at] for at in DATA.binary] if isinstance(template, ff.MultiLabel) else DATA.binary
+    data = DATA.assign(label=truth, pred=[[1 - score, score] for score in DATA.score]).set_index("country")
+    template, columns = ff.Sliced(template), {**COLUMNS, "by": "country"}
+    result = evaluate(dd.from_pandas(data, 3), template, **columns)
+    assert result.table("accuracy") == ff.evaluate(data, template, **columns).table("accuracy")

@@ -2,6 +2,7 @@ import sys
 
 import pandas as pd
 import pytest
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession, functions
 from sklearn.metrics import roc_auc_score
 
@@ -88,3 +89,17 @@ def test_bad_input_is_an_input_error(df):
 
 def test_the_example(tmp_path):
     assert run_example("shards_spark.py", tmp_path).count("ROC AUC 0.8") == 3
+
+
+def test_vectors_nested_fields_and_the_files_that_spark_writes(spark, tmp_path):
+    rows = [(1, Vectors.dense(0.25, 0.75), ('a "b", c',)), (0, Vectors.sparse(2, {0: 1.0}), ('5"',))]
+    df = spark.createDataFrame(rows, ["label", "pred", "about"])
+    df.write.parquet(str(tmp_path / "parquet"))
+    df.select("about._1", "label").coalesce(1).write.csv(str(tmp_path / "csv"), header=True)
+    template, columns = ff.Sliced(ff.Scores()), {**COLUMNS, "by": "about._1"}
+    for result in evaluate(df, template, **columns), ff.evaluate(tmp_path / "parquet", template, **columns):
+        assert (list(result), result.total().roc_auc()) == (['5"', 'a "b", c'], 1)
+    assert ff.evaluate(tmp_path / "csv", ff.Confusion(), y_true="_1", y_pred="_1").labels == (
+        '5"',
+        'a "b", c',
+    )

@@ -135,6 +135,8 @@ def evaluate(
 
     with _LightImports() if scheduler is None else nullcontext():
         with needs_extra("cli"):
+            import pyarrow  # noqa: F401
+
             from fourfold.tables.job import Job
         with _plain_warnings():
             check_target(save, chain([html], source.local_files()))

@@ -115,7 +115,7 @@ def descend(column: Any, path: str, name: str, place: str) -> Any:
         elif is_list(column) and (index := index_step(path)):
             lengths = column.value_lengths().fill_null(0).to_numpy()
             places = pa.array(np.cumsum(lengths) - lengths + index[0], mask=lengths <= index[0])
-            column, path = plain(column.flatten()).take(places), index[1]
+            return descend(plain(column.flatten()), index[1], name, place).take(places)
         else:
             raise no_column(name, place, f"{path!r} leads nowhere in values of type {kind}")
         column = plain(column)

@@ -18,10 +18,10 @@ _ESCAPED = r'"[^"\\]*+(?:\\(?s:.)[^"\\]*+)*+'
 class _Grammar:
     """Rows in which a quote only ever opens a cell, closes it, or is escaped."""
 
-    def __init__(self, opened: str, separator: str) -> None:
+    def __init__(self, opened: str, separator: str, width: int) -> None:
         sep = f"\\x{ord(separator):02x}"
         cell = rf'(?: *+{opened}" *+|[^"{sep}\n]*+)'
-        self.row = re.compile(rf"(?:{cell}{sep})*+{cell}\n".encode())
+        self.row = re.compile(rf"(?:{cell}{sep}){{{width - 1}}}{cell}\n".encode())
         self.unfinished = re.compile(rf"(?:{cell}{sep})*+ *+{opened}\Z".encode())
         self.rows = rf"^(?:{cell}[{sep}\n])*$".replace("*+", "*")  # For RE2, which never backtracks.
 
@@ -32,15 +32,20 @@ class Quoting:
     def __init__(self, dialect: Dialect, width: int, positions: Collection[int]) -> None:
         self.dialect, self.width, self.positions = dialect, width, positions
         self.separator = dialect.separator.encode()
-        self.doubled, self.escaped = (_Grammar(form, dialect.separator) for form in (_DOUBLED, _ESCAPED))
+        self.doubled, self.escaped = (
+            _Grammar(form, dialect.separator, width) for form in (_DOUBLED, _ESCAPED)
+        )
 
     def whole_rows(self, block: bytes, last: bool) -> tuple[bytes, bytes]:
         """The whole rows that a block starts with, and the rest of it."""
-        if b'"' not in block or pc.match_substring_regex(pa.scalar(block), self.doubled.rows).as_py():
+        if b'"' not in block:
             return block, b""
-        if b'\\"' not in block and self.separator != b"\t":
-            end = self.dialect.whole_rows(block)
-            return block[:end], block[end:]
+        if b'\\"' not in block:
+            if self.separator != b"\t":
+                end = self.dialect.whole_rows(block)
+                return block[:end], block[end:]
+            if pc.match_substring_regex(pa.scalar(block), self.doubled.rows).as_py():
+                return block, b""
         rows, end = [], 0
         while end < len(block) and (found := self._row(block, end, last or len(block) - end > LINE_LIMIT)):
             rows.append(found[0])

@@ -25,7 +25,7 @@ def open_stream(source: Any, wanted: Wanted) -> tuple[str, Iterator[Any]] | None
         return "the query", _relation(source, "the query", wanted)
     if ("pyarrow", "Scanner") in classes:
         return "the scanner", _reader(source.to_reader(), "the scanner", wanted)
-    if hasattr(type(source), "fetch_record_batch"):  # A cursor of ADBC or DuckDB, after `execute`.
+    if ("duckdb", "DuckDBPyConnection") in classes or hasattr(type(source), "fetch_record_batch"):  # ADBC.
         return "the query", _cursor(source, "the query", wanted)
     if hasattr(source, "__arrow_c_stream__") and len(getattr(source, "shape", ())) != 1:
         try:

@@ -1,0 +1,49 @@
+import gzip
+import json
+
+import pytest
+
+import fourfold as ff
+from tests.tables.sample import evaluate, frame, matrix
+
+pytestmark = pytest.mark.usefixtures("block_size")
+DATA = frame(100)
+ROW = '{"label": 1, "pred": 1}'
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_array_gives_the_answer_of_its_records(write, indent, encoding):
+    text = json.dumps(DATA.assign(note='"}, {]\n').to_dict("records"), indent=indent, ensure_ascii=False)
+    for content, name in (
+        (text.encode(encoding), "a.txt"),
+        (gzip.compress(text.encode(encoding)), "a.json.gz"),
+    ):
+        assert evaluate(write(content, name)).matrix().tolist() == matrix(DATA)
+
+
+def test_an_empty_array_has_no_rows(write):
+    assert evaluate(write(" [ ]\n", "a.json")).count == 0
+
+
+def test_the_limit_is_on_a_record_and_not_on_the_file(write, monkeypatch):
+    monkeypatch.setattr("fourfold.tables.formats.json_array.LINE_LIMIT", 500)
+    assert evaluate(write(f"[{','.join([ROW] * 200)}]", "a.json")).count == 200
+    with pytest.raises(ff.InputError, match="record 2: .*longer than the limit"):
+        evaluate(write(f'[{ROW}, {{"note": "{"x" * 2**21}"}}]', "a.json"))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"[{ROW}, {ROW}", "record 3: the file ends"),
+        (f"[{ROW}, {ROW[:9]}", "record 2: .*cut short"),
+        (f"[{ROW} {ROW}]", "record 2: a comma"),
+        (f"[{ROW}, 7]", "record 2: the array must hold objects"),
+        (f"[{ROW}]\n[{ROW}]", "more text follows"),
+        (f'[{ROW},\n\n{{"label": 1}}]', "record 2: column 'pred' has a missing value"),
+    ],
+)
+def test_a_fault_is_named_with_its_record(write, content, message):
+    with pytest.raises(ff.InputError, match=message):
+        evaluate(write(content, "a.json"))
