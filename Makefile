@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-integrations bench lint check-wheel
+.PHONY: demo test test-integrations bench lint check-wheel check-lowest
 
 demo: .venv/has-demo
 	$(BIN)/fourfold demo
@@ -10,7 +10,7 @@ demo: .venv/has-demo
 test: .venv/has-test
 	$(BIN)/pytest --ignore=tests/integrations
 
-# Also needs java, prometheus, promtool and chromium on PATH. .ci/run installs them on Debian.
+# Also needs java, prometheus, promtool, chromium and minio on PATH. .ci/run installs them.
 test-integrations: .venv/has-integrations
 	$(BIN)/pytest tests/integrations
 
@@ -25,11 +25,14 @@ lint: .venv/has-lint
 check-wheel: .venv/has-lint
 	.ci/check-wheel $(BIN)/python
 
+check-lowest:
+	.ci/check-lowest $(PYTHON)
+
 install-demo := -e ".[monitor]"
-install-test := -e ".[monitor,plot]" --group test
+install-test := -e ".[monitor,plot,sql,delta,xlsx]" --group test
 install-lint := $(install-test) --group lint
 install-bench := $(install-test) --group bench
-install-integrations := -e ".[monitor,plot,lightning,transformers,river,dask,spark]" --group test --group integrations
+install-integrations := -e ".[monitor,plot,sql,delta,xlsx,lightning,transformers,river,dask,spark]" --group test --group integrations
 
 .venv/has-pip:
 	$(PYTHON) -m venv .venv

@@ -21,6 +21,7 @@ PEERS = {
     "polars",
     "pandas",
     "pyarrow",
+    "duckdb",
 }
 results = []
 grid = []

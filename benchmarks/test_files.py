@@ -1,6 +1,6 @@
-"""`fourfold eval` against pandas with scikit-learn, as whole processes on 10 million rows.
+"""`fourfold eval` against DuckDB, and pandas with scikit-learn, as whole processes on 10 million rows.
 
-The peer reads only the two columns that it needs.
+The peers read only the two columns that they need.
 """
 
 import json
@@ -23,10 +23,20 @@ path, columns = sys.argv[1], ["label", "pred"]
 data = pd.read_csv(path, usecols=columns) if path.endswith(".csv") else pd.read_parquet(path, columns=columns)
 print(json.dumps(classification_report(data["label"], data["pred"], output_dict=True)))
 """
+DUCKDB = """
+import json, sys
+import duckdb
+
+connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+connection.execute("SET enable_progress_bar = false")
+print(json.dumps(connection.sql(f"SELECT label, pred, count(*) FROM '{sys.argv[1]}' GROUP BY ALL").fetchall()))
+"""
 
 
-@pytest.mark.parametrize(("kind", "write"), [("Parquet", parquet.write_table), ("CSV", csv.write_csv)])
-def test_ten_million_rows(race, tmp_path, kind, write):
+@pytest.mark.parametrize(
+    ("kind", "write", "share"), [("Parquet", parquet.write_table, 0.7), ("CSV", csv.write_csv, 1)]
+)
+def test_ten_million_rows(race, tmp_path, kind, write, share):
     rng = np.random.default_rng(0)
     label = rng.integers(0, 10, ROWS)
     pred = np.where(rng.random(ROWS) < 0.8, label, rng.integers(0, 10, ROWS))
@@ -37,7 +47,10 @@ def test_ten_million_rows(race, tmp_path, kind, write):
     )
     command = "-m", "fourfold", "eval", path, "--true", "label", "--pred", "pred", "--json"
     measure(*command)  # The first run ever compiles the kernels.
-    ours, peer = zip(*((measure(*command), measure("-c", PEER, path)) for _ in range(3)), strict=True)
+    contenders = command, (*command, "--workers", "2"), ("-c", PEER, path), ("-c", DUCKDB, path)
+    ours, shared, peer, duckdb = zip(
+        *([measure(*each) for each in contenders] for _ in range(3)), strict=True
+    )
     path.unlink()
 
     result, expected = json.loads(ours[0].output), json.loads(peer[0].output)
@@ -47,6 +60,12 @@ def test_ten_million_rows(race, tmp_path, kind, write):
         mine, theirs = (np.median([run[figure] for run in runs]) for runs in (ours, peer))
         work = f"`fourfold eval`, 10 million rows of {kind}: {what}"
         race.record(work, mine, "pandas and scikit-learn", theirs, target=target, unit=unit)
+    right = sum(rows for truth, guess, rows in json.loads(duckdb[0].output) if truth == guess)
+    assert result["metrics"]["accuracy"] == pytest.approx(right / ROWS)
+    for option, runs in ("", ours), (" --workers 2", shared):
+        mine, theirs = (np.median([run.seconds for run in each]) for each in (runs, duckdb))
+        work = f"`fourfold eval{option}`, 10 million rows of {kind}: time"
+        race.record(work, mine, "DuckDB's GROUP BY", theirs, target=share)
 
 
 def test_memory_of_many_classes_in_many_slices(race, tmp_path):

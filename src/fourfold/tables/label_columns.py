@@ -142,7 +142,7 @@ class LabelReader:
     def _estranged(self, truth: list[str], predictions: list[str]) -> Iterator[tuple[str, str]]:
         """Spellings of one integer, such as TRUE and 1, that ought to meet and as strings never do."""
         integers = {label: value for label in truth + predictions if (value := as_integer(label)) is not None}
-        if self.positive is not None and (positive := as_integer(self.positive)) is not None:
+        if isinstance(self.positive, str) and (positive := as_integer(self.positive)) is not None:
             same = (label for label, value in integers.items() if value == positive)
             yield from ((label, self.positive) for label in same if label != self.positive)
         met = {integers.get(label) for label in set(truth).intersection(predictions)} | {None}

@@ -33,9 +33,14 @@ def is_url(name: str) -> bool:
 
 
 class Disk:
-    exists = staticmethod(os.path.exists)
-    is_folder = staticmethod(os.path.isdir)
-    absolute = staticmethod(os.path.abspath)
+    def exists(self, name: str) -> bool:
+        return os.path.exists(name)
+
+    def is_folder(self, name: str) -> bool:
+        return os.path.isdir(name)
+
+    def absolute(self, name: str) -> str:
+        return os.path.abspath(name)
 
     def names(self, folder: str) -> list[str]:
         return os.listdir(folder)
