@@ -29,7 +29,8 @@ import duckdb
 
 connection = duckdb.connect(config={"autoinstall_known_extensions": False})
 connection.execute("SET enable_progress_bar = false")
-print(json.dumps(connection.sql(f"SELECT label, pred, count(*) FROM '{sys.argv[1]}' GROUP BY ALL").fetchall()))
+query = f"SELECT label, pred, count(*) FROM '{sys.argv[1]}' GROUP BY ALL"
+print(json.dumps(connection.sql(query).fetchall()))
 """
 
 
