@@ -18,6 +18,7 @@ PEERS = {
     "rapidstats",
     "river",
     "scikit-learn",
+    "seqeval",
     "polars",
     "pandas",
     "pyarrow",

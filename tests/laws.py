@@ -233,7 +233,7 @@ class Laws:
         a = self.new().update(**data)
         np.testing.assert_equal(data, same)
         for key in ("y_true", "y_pred"):
-            data[key][:] = data[key][0]
+            data[key][:] = data[key][:1]
         self.assert_same(a, self.filled(0))
 
     def test_round_trips(self, tmp_path):

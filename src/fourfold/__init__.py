@@ -13,6 +13,7 @@ from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
 from fourfold.accumulators.sampling.comparison import compare
 from fourfold.accumulators.scores import Scores
+from fourfold.accumulators.spans import Spans
 from fourfold.accumulators.wrappers.grouped import Grouped
 from fourfold.accumulators.wrappers.sliced import Sliced
 from fourfold.accumulators.wrappers.windowed import Windowed
@@ -31,6 +32,7 @@ __all__ = [
     "MultiLabel",
     "Scores",
     "Sliced",
+    "Spans",
     "StateError",
     "Windowed",
     "compare",

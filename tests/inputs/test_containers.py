@@ -164,7 +164,7 @@ def test_one_is_one_label_and_its_text_another():
         ([0, 0.5], [0, 1], "y_true has 0.5 at row 1"),
         ([0, np.inf], [0, 1], "y_true has inf at row 1"),
         ([1j], [0], "y_true has 1j"),
-        ([b"a"], [b"a"], "y_true has b'a'"),
+        ([Ellipsis], [0], "y_true has Ellipsis"),
         (np.array(["2020"], "M8[D]"), [0], "y_true has"),
         ([0, 1], [[0.1, 0.9], [1]], "ragged: row 1"),
         ([0], [["a", "b"]], "not a real number"),

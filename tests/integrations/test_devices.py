@@ -37,6 +37,18 @@ def quarters(*shape):
     return np.random.default_rng(0).integers(-8, 8, shape) / 4
 
 
+@pytest.mark.parametrize("axis", [1, -1])
+def test_entities_and_one_hot_truth(upload, axis):
+    logits, y = quarters(6, 7, 3), np.random.default_rng(1).integers(0, 3, (6, 7))
+    remote, hot = (upload(np.moveaxis(values, -1, axis).copy()) for values in (logits, np.eye(3)[y]))
+    for template, truth in (ff.Spans(["O", "B-X", "I-X"]), upload(y)), (ff.Confusion(), hot):
+        found, expected = template.empty(), template.empty()
+        for _ in range(3):
+            found.update(truth, remote, mask=upload(y != 2), class_axis=axis)
+            expected.update(y, logits.argmax(-1), mask=y != 2)
+        assert found == expected
+
+
 def check_labels(upload, dtype):
     """Argmax, top-k and thresholds, against scikit-learn."""
     logits, y = quarters(4, 40, 50), np.random.default_rng(1).integers(-1, 40, (4, 50))

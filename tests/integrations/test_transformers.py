@@ -9,6 +9,7 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 import numpy as np
 import pytest
+import seqeval.metrics
 import sklearn.metrics as sk
 import torch
 import transformers
@@ -126,6 +127,26 @@ def test_the_example_equals_scikit_learn(capsys):
     kept = batch["attention_mask"]
     pred = ran["model"].cpu().eval()(**batch).logits.argmax(-1)
     assert str(sk.confusion_matrix(batch["labels"][kept], pred[kept])) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_entities_from_padded_logits(mode, tmp_path):
+    tags = ["O", "B-X", "I-X"]
+    model, rows = task("Token")
+    metrics = ComputeMetrics(ff.Spans(dict(enumerate(tags))), "f1", "recall[*]")
+    arguments = transformers.TrainingArguments(
+        tmp_path, use_cpu=True, report_to="none", disable_tqdm=True, **MODES[mode]
+    )
+    found = transformers.Trainer(model, arguments, data_collator=collate, compute_metrics=metrics).evaluate(
+        rows
+    )
+    truth = [[tags[i] for i in row["labels"]] for row in rows]
+    pred = [[tags[i] for i in model(row["input_ids"][None]).logits[0].argmax(1)] for row in rows]
+    assert 0 < found["eval_f1"] == pytest.approx(seqeval.metrics.f1_score(truth, pred))
+    assert found["eval_recall[X]"] == pytest.approx(seqeval.metrics.recall_score(truth, pred))
+    assert metrics.accumulator.count == len(rows)
+    with pytest.raises(ff.InputError, match="id2label"):
+        ComputeMetrics(ff.Spans())
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ SCORE = (i * 37 % 101 + 60 * FLAG) / 161
 LOGITS = (i[:, None] * [3, 5, 7] % 11 + 4 * np.eye(3)[TRUTH]).astype(np.float32)
 TAGS = i[:, None] % [2, 3, 5] == 0
 NAMES, WEIGHT, TIME = np.array(["ant", "bee", "é"]), i % 4 / 3, 1_700_000_000 + 60 * i
+CHUNKS = np.array(["O", "B-é", "I-é"])
 
 CASES = {
     "confusion-empty": lambda: ff.Confusion(),
@@ -37,6 +38,10 @@ CASES = {
     "scores-multiclass": lambda: ff.Scores(NAMES, kind="rank").update(NAMES[TRUTH], LOGITS),
     "scores-probabilities": lambda: ff.Scores().update(TRUTH, LOGITS / LOGITS.sum(1, keepdims=True)),
     "scores-multilabel": lambda: ff.Scores(3, kind="logit", multilabel=True).update(TAGS, LOGITS - 6),
+    "spans": lambda: ff.Spans().update(CHUNKS[TRUTH].reshape(-1, 8), CHUNKS[PRED].reshape(-1, 8)),
+    "spans-sliced": lambda: ff.Sliced(ff.Spans(CHUNKS, scheme="IOB2", ignore=-100)).update(
+        TRUTH.reshape(-1, 8), LOGITS.reshape(-1, 8, 3), sample_weight=WEIGHT[:25], by=FLAG[:25]
+    ),
     "sliced": lambda: ff.Sliced(ff.Confusion()).update(
         TRUTH, PRED, by={"name": NAMES[i % 3], "n": np.where(i % 7, i % 2, np.nan)}
     ),
@@ -51,7 +56,7 @@ CASES = {
         FLAG, SCORE, by=PRED, group=[f"é{number % 30}" for number in i]
     ),
 }
-SINCE = {"grouped": 2, "grouped-names": 2}
+SINCE = {"grouped": 2, "grouped-names": 2, "spans": 2, "spans-sliced": 2}
 """The first format that had a case, if not 1."""
 
 

@@ -18,7 +18,9 @@ from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.engine.store import Store
 from fourfold.inputs.containers.adapters import OPENERS
 from fourfold.inputs.forms import Unplanned
+from fourfold.inputs.indicators import IndicatorLayout
 from fourfold.inputs.labels.rules import LabelRules
+from fourfold.inputs.layout import Layout
 from fourfold.inputs.plan import Example
 from fourfold.metrics.formulas import Counts, fill_setting
 from fourfold.metrics.intervals import level_setting
@@ -52,7 +54,7 @@ class Accumulator(ABC):
         self._lock = new_lock()
         leaf = self._leaf
         self._reader = Reader(
-            self._axes, leaf._rules, leaf._multilabel, leaf._score_form(), type(leaf).__name__
+            self._axes, leaf._layout(), leaf._multilabel, leaf._score_form(), type(leaf).__name__
         )
         self.reset()
 
@@ -69,7 +71,7 @@ class Accumulator(ABC):
         """Count a batch, truth first, and return self. A refused batch changes nothing.
 
         `mask` is true for rows to keep. `class_axis` names the axis of per-class scores when `y_pred` has
-        more than two. `Sliced` also takes `by=`, and `Windowed` `time=`.
+        more than two, and of a one-hot `y_true`. `Sliced` also takes `by=`, and `Windowed` `time=`.
         """
         if type(y_true) is not ndarray or type(y_pred) is not ndarray:
             y_true, y_pred = self._reader.open(y_true, y_pred, mask)
@@ -300,6 +302,12 @@ class Leaf(Accumulator):
         self._settled()
         return self
 
+    def _layout(self) -> Layout:
+        """How the arguments of a call are read as rows."""
+        if self._multilabel:
+            return IndicatorLayout(self._rules, self._score_form() is not None)
+        return Layout(self._rules)
+
     @abstractmethod
     def _new_store(self, wrapped: bool) -> Store: ...
 
@@ -340,6 +348,10 @@ class Leaf(Accumulator):
     def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
         """As the metric's method, but with no warning."""
         return self._compute([metric], None)[0]
+
+    def _entities(self) -> tuple[Sequence[str], Counts] | None:
+        """The types of entity and the counts of each, where a row may hold any number of entities."""
+        return None
 
     def _decisions(self) -> Any:
         """A `Confusion` or `MultiLabel` that answers for the metrics of per-class counts."""

@@ -3,7 +3,7 @@
 Files, reports, adapters and the monitor ask what a state can answer, never what class it is.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, as_array, d
 from fourfold.inputs.reduction import Needs
 from fourfold.kernels.checking import DROPPED, EXPIRED
 from fourfold.kernels.hashing import Index, ranks
+from fourfold.metrics.formulas import Counts
 from fourfold.metrics.names import Metric, parse
 from fourfold.metrics.ranking import Bins
 
@@ -110,6 +111,12 @@ def decisions(leaf: Leaf) -> Confusion | MultiLabel | None:
     """What answers for the metrics of per-class counts: often the leaf itself. None if it has none."""
     with leaf._lock:
         return leaf._overall()._decisions()  # type: ignore[no-any-return]
+
+
+def entities(leaf: Leaf) -> tuple[Sequence[str], Counts] | None:
+    """The types of entity and the counts of each. None unless the rows are sequences that hold entities."""
+    with leaf._lock:
+        return leaf._overall()._entities()
 
 
 def occupied_cells(counts: Confusion | MultiLabel) -> int:

@@ -8,10 +8,13 @@ from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.inputs.batch import Batch
 from fourfold.inputs.containers.adapters import OPENERS, as_column, as_row
-from fourfold.inputs.containers.column import Column, is_null
+from fourfold.inputs.containers.column import Column, is_null, is_ragged, ragged_error
 from fourfold.inputs.containers.tensors import move_last, to_numpy
-from fourfold.inputs.labels.rules import LabelRules, column_names, require_order
+from fourfold.inputs.labels.order import check_frame, column_names, require_order
+from fourfold.inputs.labels.rules import LabelRules
 from fourfold.inputs.labels.sets import find_sets, from_sets, from_sparse
+from fourfold.inputs.layout import Layout
+from fourfold.inputs.plan import Example
 from fourfold.inputs.rows import Rows
 from fourfold.kernels.checking import LEFT_OUT
 
@@ -25,24 +28,61 @@ def indicator_rules(labels: Any, ignore: Any, missing: str) -> LabelRules:
     return rules
 
 
-def as_event(data: Any, argument: str) -> Any:
+class IndicatorLayout(Layout):
+    """Rows are label sets or indicators. Predictions are `scores`, or are like the truth."""
+
+    def __init__(self, rules: LabelRules, scores: bool) -> None:
+        super().__init__(rules)
+        self._scores = scores
+
+    def open(self, y_true: Any, y_pred: Any, mask: Any) -> tuple[Any, Any]:
+        truth = _matrix(y_true, "y_true", self.rules, mask)
+        pred = _matrix(y_pred, "y_pred", self.rules, mask, self._scores)
+        require_order(column_names(y_pred), column_names(y_true), "y_pred", "those of y_true")
+        return truth, pred
+
+    def event(self, y_true: Any, y_pred: Any) -> tuple[Any, Any]:
+        self._check_series(y_true, y_pred)
+        return _as_event(y_true, "y_true"), _as_event(y_pred, "y_pred")
+
+    def _check_frame(self, frame: Any, argument: str) -> None:
+        _check_frame(frame, argument, self.rules)
+
+    def simplified(self, given: Example, fields: Any, class_axis: Any) -> None:
+        return None
+
+    def line_up(self, given: Example, fields: dict[str, Any], class_axis: Any) -> Batch:
+        return self._keyed(read_indicators(*given[:4], class_axis, self.rules), fields)
+
+    def review(self, given: Example) -> None:
+        """Indicators may well be one-hot."""
+
+    def explain(self, error: InputError, given: Example, class_axis: Any) -> InputError:
+        return error
+
+    def sift(self, rows: Rows) -> None:
+        """A missing value matters only in a cell that is not dropped. Those are left at 0."""
+        rows.pred = rows.pred.map(to_numpy)
+        if rows.mask is not None:
+            rows.truth, rows.pred = _blank(rows.truth, rows.mask.values), _blank(rows.pred, rows.mask.values)
+        rows.sift(self.rules.missing)
+
+
+def _as_event(data: Any, argument: str) -> Any:
     """One label set or one row of cells, as a batch of one."""
     return [data] if isinstance(data, set | frozenset | dict) or is_null(data) else as_row(data, argument)
 
 
-def open_indicators(
-    y_true: Any, y_pred: Any, mask: Any, rules: LabelRules, *, scores: bool
-) -> tuple[Any, Any]:
-    """Read label sets or indicators, and predictions that are `scores` or are like the truth."""
-    truth, pred = _matrix(y_true, "y_true", rules, mask), _matrix(y_pred, "y_pred", rules, mask, scores)
-    require_order(column_names(y_pred), column_names(y_true), "y_pred", "those of y_true")
-    return truth, pred
+def _check_frame(data: Any, argument: str, rules: LabelRules) -> None:
+    """Labels that are not declared need only be in one order in truth and prediction."""
+    if rules.declared is not None:
+        check_frame(data, argument, rules)
 
 
 def read_indicators(
     y_true: Any, y_pred: Any, weight: Any, mask: Any, class_axis: Any, rules: LabelRules
 ) -> Batch:
-    """Line up what `open_indicators` gave."""
+    """Line up what `IndicatorLayout.open` gave."""
     truth, pred = as_column(y_true, "y_true"), as_column(y_pred, "y_pred")
     if rules.declared is not None and rules.declared.size == 1:
         truth, pred = (column[:, None] if column.ndim == 1 else column for column in (truth, pred))
@@ -85,11 +125,10 @@ def _matrix(data: Any, argument: str, rules: LabelRules, mask: Any, scores: bool
         return from_sets(sets, argument, rules, live)
     if hasattr(data, "tocsr") and data.ndim == 2:
         return from_sparse(data)
-    rules.check_column_order(data, argument)
-    try:
-        return OPENERS[type(data)](data, argument)
-    except InputError as error:
-        raise InputError(f"{error}. {_OR_SETS}" if "ragged" in str(error) else str(error)) from None
+    _check_frame(data, argument, rules)
+    if is_ragged(opened := OPENERS[type(data)](data, argument)):
+        raise InputError(f"{ragged_error(opened, argument)}. {_OR_SETS}")
+    return opened
 
 
 def _label_axis(shape: tuple[int, ...], class_axis: Any) -> int:
@@ -105,14 +144,6 @@ def _label_axis(shape: tuple[int, ...], class_axis: Any) -> int:
             "Say which axis holds the labels, with class_axis=1 or class_axis=-1"
         )
     return int(class_axis) % axes
-
-
-def sift_cells(rows: Rows, missing: str) -> None:
-    """`Rows.sift`, where a missing value matters only in a cell that is not dropped. Those are left at 0."""
-    rows.pred = rows.pred.map(to_numpy)
-    if rows.mask is not None:
-        rows.truth, rows.pred = _blank(rows.truth, rows.mask.values), _blank(rows.pred, rows.mask.values)
-    rows.sift(missing)
 
 
 def true_flags(rows: Rows) -> Array:

@@ -18,6 +18,7 @@ class ComputeMetrics:
 
     Labels of -100 are left out. Of a tuple of outputs the first is the logits, whose classes are on the last
     axis unless `class_axis` says otherwise. `accumulator` holds the counts of the latest whole evaluation.
+    For named entities, the template is `Spans(model.config.id2label)`.
 
     >>> import fourfold as ff
     >>> import numpy as np
@@ -41,6 +42,8 @@ class ComputeMetrics:
         about = spec(template)
         if Spellings(about.rules).kind is str and not about.multilabel:
             raise InputError("the template names classes by strings, but the Trainer gives ids. Use the ids")
+        if about.settings.get("tags", ()) is None:
+            raise InputError("the Trainer gives ids, so name them: Spans(model.config.id2label)")
         self._names, self._class_axis, self._fill = names, class_axis, fill_setting(zero_division)
         self.reset()
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any
 
 from fourfold._errors import InputError
-from fourfold.accumulators.interface import Accumulator, spec
-from fourfold.inputs.labels.text import Spellings, fold
-from fourfold.tables.shards import Wanted, listing
+from fourfold.accumulators.interface import Accumulator, entities, spec
+from fourfold.inputs.labels.order import check_names
+from fourfold.inputs.labels.text import Spellings
+from fourfold.tables.shards import Wanted
 
 Names = str | Sequence[str]
 
@@ -49,8 +49,8 @@ class Job:
         job = cls(template.empty(), text_template=text_template, text_labels=text, **columns)
         if len(as_list(job.y_true)) > 1 and not job.multilabel:
             raise InputError("y_true names several columns, which needs a multilabel template")
-        for names in job.y_true, job.y_pred:
-            _check_order(as_list(names), about.rules.settings()["labels"])
+        for argument in "y_true", "y_pred":
+            check_names(as_list(columns[argument]), argument, about.rules)
         return job
 
     @cached_property
@@ -60,6 +60,11 @@ class Job:
     @cached_property
     def multilabel(self) -> bool:
         return spec(self.template).multilabel
+
+    @cached_property
+    def sequences(self) -> bool:
+        """Whether each cell of truth and prediction is a list, which the accumulator reads itself."""
+        return entities(spec(self.template).template) is not None
 
     @cached_property
     def scored(self) -> bool:
@@ -98,24 +103,6 @@ class Job:
 
 def as_list(names: Names | None) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
-
-
-def _check_order(names: list[str], labels: Any) -> None:
-    """Columns stand for classes by position, so refuse those that name them in another order."""
-
-    def stems(words: Sequence[object]) -> list[str]:
-        folded = [fold(str(word)) for word in words]
-        for _ in "start", "end":  # Drop what all share, as p_cat and p_dog do.
-            shared = len(commonprefix(folded))  # noqa: RUF071
-            folded = [word[shared:][::-1] for word in folded]
-        return folded
-
-    classes = range(len(names)) if labels is None or isinstance(labels, int) else labels
-    if stems(names) != stems(classes) and sorted(stems(names)) == sorted(stems(classes)):
-        raise InputError(
-            f"the columns {listing(names, 10)} stand for the classes {listing(classes, 10)}, in that order. "
-            "Name the columns in the order of the classes"
-        )
 
 
 def _check_keys(keys: tuple[str, ...], columns: dict[str, Any]) -> None:

@@ -108,6 +108,8 @@ class Subtotal:
         if others:
             return np.stack([_numbers(batch, name) for name in names], axis=1)
         with _reading(batch, name) as column:
+            if job.sequences:
+                return column
             column = lists_from_text(column) if numeric else column
             if job.multilabel and holds_sets(column):
                 return [None if row is None else set(row) for row in column.to_pylist()]

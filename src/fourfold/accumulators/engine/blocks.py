@@ -12,8 +12,7 @@ from fourfold.accumulators.engine.state import State
 from fourfold.inputs.batch import Batch
 from fourfold.inputs.containers.column import Column
 from fourfold.inputs.forms import Unplanned, form_of
-from fourfold.inputs.indicators import sift_cells
-from fourfold.inputs.labels.rules import LabelRules
+from fourfold.inputs.layout import Layout
 from fourfold.inputs.plan import Example
 from fourfold.inputs.rows import Rows
 from fourfold.kernels.checking import EXPIRED
@@ -24,7 +23,7 @@ BLOCK_ROWS = 1 << 16
 _FIRST_VALUES = 1 << 14
 
 
-def count_batch(state: State, batch: Batch, rules: LabelRules) -> None:
+def count_batch(state: State, batch: Batch, layout: Layout) -> None:
     """Each thread counts its share into a private state. Their sum is added last, if all is well."""
     traits = state.traits.copy()
     state.store.check_form(batch.columns, traits)
@@ -33,7 +32,7 @@ def count_batch(state: State, batch: Batch, rules: LabelRules) -> None:
         limit *= 4  # Nothing is made of these, and threads wait less often for the GIL.
 
     def count(start: int, stop: int) -> State:
-        counter = BlockCounter(state, traits, rules, batch.size, batch.weight is not None)
+        counter = BlockCounter(state, traits, layout, batch.size, batch.weight is not None)
         for rows in batch.blocks(start, stop, limit):
             counter.count(rows)
         counter.state.store.settle()
@@ -55,8 +54,8 @@ def _are_codes(*columns: Column) -> bool:
 class BlockCounter:
     """Fills a private state, which knows the labels and keys that `live` does."""
 
-    def __init__(self, live: State, traits: Traits, rules: LabelRules, rows: int, weighted: bool) -> None:
-        self.state, self._rules = State(live.axes, live.store.for_batch(rows, weighted), traits), rules
+    def __init__(self, live: State, traits: Traits, layout: Layout, rows: int, weighted: bool) -> None:
+        self.state, self._layout = State(live.axes, live.store.for_batch(rows, weighted), traits), layout
         self.state.table.widen(live.table.fields)
         self.state.table.keys = live.table.keys
         self._checked_parts = 0
@@ -96,16 +95,13 @@ class BlockCounter:
         state = self.state
         state.plans.clear()
         rows.widen()
-        rows.drop(self._rules.ignore)
+        self._layout.drop(rows)
         if state.axes and rows.size:
             self._find_parts(rows)
         if not rows.size:
             return
         self._tally(rows, SKIPPED, 1)
-        if rows.truth.ndim > 1:
-            sift_cells(rows, self._rules.missing)
-        else:
-            rows.sift(self._rules.missing)
+        self._layout.sift(rows)
         if rows.size:
             self._tally(rows, SKIPPED, -1)
             self._tally(rows, COUNTED, 1)
@@ -135,9 +131,10 @@ class BlockCounter:
             np.add.at(table.rows[:, SKIPPED], parts, 1)
             rows.keep(~gaps)
 
+        skipping = self._layout.rules.missing == "skip"
         for at, name in enumerate(names):
             codes, keys = axes[table.fields[at]].admit(
-                rows, name, table.keys[at], state.traits, leave if self._rules.missing == "skip" else None
+                rows, name, table.keys[at], state.traits, leave if skipping else None
             )
             rows.keys[name], table.keys = Column(codes), (*table.keys[:at], keys, *table.keys[at + 1 :])
             if not rows.size:

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fourfold._errors import InputError
 from fourfold._types import Label
 from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.part_table import COUNTED
 from fourfold.accumulators.engine.reader import Reader
 from fourfold.accumulators.engine.state import State
 from fourfold.inputs.containers.adapters import OPENERS, as_row
-from fourfold.inputs.indicators import as_event
 from fourfold.inputs.labels.vocabulary import as_label
 from fourfold.inputs.plan import Example
 from fourfold.kernels.counting import MAX_WEIGHT
@@ -61,22 +59,14 @@ class EventQueues:
             if len(queue) >= LONGEST:
                 self.drain(state)
             return
-        for argument, row in (("y_true", y_true), ("y_pred", y_pred)):
-            if hasattr(row, "iloc") and row.ndim == 1:  # A row of a pandas frame, which names its columns.
-                self._reader.rules.check_column_order(row.to_frame().T, argument)
+        truth, pred = self._reader.layout.event(y_true, y_pred)
         given = (
             keys | {"by": as_row(keys["by"], "by")}
             if "by" in keys and not hasattr(keys["by"], "items")
             else keys
         )
-        as_batch = as_event if self._reader.multilabel else as_row
-        truth = as_batch(y_true, "y_true")
-        if not self._reader.multilabel and max(truth.shape) != 1:
-            raise InputError(
-                f"y_true has shape {truth.shape[1:]}, but update_one takes one label. Use update"
-            )
         weights = None if weight is None else as_row(weight, "sample_weight")
-        update(truth, as_batch(y_pred, "y_pred"), sample_weight=weights, **given)
+        update(truth, pred, sample_weight=weights, **given)
         counted = place is not None and (weight is None or _is_weight(weight)) and self._learn(y_true, y_pred)
         # The clock may have moved on meanwhile, and the row gone to another part.
         if counted and place and place == self._place(keys):

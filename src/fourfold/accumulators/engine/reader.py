@@ -4,17 +4,17 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from fourfold._errors import InputError
 from fourfold.accumulators.engine import planning
 from fourfold.accumulators.engine.blocks import count_batch
 from fourfold.accumulators.engine.part_table import Axis
 from fourfold.accumulators.engine.planning import MOST_ROWS, MOST_VALUES
 from fourfold.accumulators.engine.state import State
 from fourfold.inputs import devices
-from fourfold.inputs.batch import Batch, read_batch
+from fourfold.inputs.batch import Batch
 from fourfold.inputs.containers.adapters import OPENERS
 from fourfold.inputs.forms import Unplanned
-from fourfold.inputs.indicators import open_indicators, read_indicators
-from fourfold.inputs.labels.rules import IS_FRAME, LabelRules
+from fourfold.inputs.layout import Layout
 from fourfold.inputs.plan import Example, Stage
 
 
@@ -30,26 +30,13 @@ class ScoreForm(NamedTuple):
 
 
 class Reader:
-    """It holds settings only, so copies of an accumulator share it."""
+    """It holds no counts, so copies of an accumulator share it."""
 
     def __init__(
-        self, axes: tuple[Axis, ...], rules: LabelRules, multilabel: bool, scores: ScoreForm | None, name: str
+        self, axes: tuple[Axis, ...], layout: Layout, multilabel: bool, scores: ScoreForm | None, name: str
     ) -> None:
-        self.axes, self.rules, self.multilabel, self.scores, self._name = (
-            axes,
-            rules,
-            multilabel,
-            scores,
-            name,
-        )
-
-    def open(self, y_true: Any, y_pred: Any, mask: Any) -> tuple[Any, Any]:
-        """Each as an array or a `Column`."""
-        if self.multilabel:
-            return open_indicators(y_true, y_pred, mask, self.rules, scores=self.scores is not None)
-        if IS_FRAME[type(y_pred)]:
-            self.rules.check_column_order(y_pred, "y_pred")
-        return OPENERS[type(y_true)](y_true, "y_true"), OPENERS[type(y_pred)](y_pred, "y_pred")
+        self.axes, self.layout, self.multilabel, self.scores = axes, layout, multilabel, scores
+        self.rules, self.open, self._name = layout.rules, layout.open, name
 
     def open_keys(self, keys: dict[str, Any]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
@@ -65,17 +52,28 @@ class Reader:
     ) -> None:
         """Count opened arguments. `form` is None if its plan has already declined them."""
         state.own()
+        if changed := _any_unopened(given, fields):
+            given, fields = self._open_objects(given, fields)
+        if any(map(devices.remote, _columns(given, fields))):
+            changed, (given, fields) = True, _fetched(state, given, fields, class_axis)
+        simpler = self.layout.simplified(given, fields, class_axis)
+        if class_axis is None and given.truth.ndim > 1:
+            self.layout.review(given)
+        try:
+            self._count(state, form, changed or bool(simpler), *(simpler or (given, fields, class_axis)))
+        except InputError as error:
+            raise self.layout.explain(error, given, class_axis) from None
+
+    def _count(
+        self, state: State, form: Any, changed: bool, given: Example, fields: Any, class_axis: Any
+    ) -> None:
         plan, batch, columns = None, None, _columns(given, fields)
-        objects = any(type(column) is ndarray and column.dtype.kind in "OUST" for column in columns)
-        if (remote := any(map(devices.remote, columns))) or objects:
-            given, fields = self._open_objects(given, fields) if objects else (given, fields)
-            given, fields = _fetched(state, given, fields, class_axis) if remote else (given, fields)
-            columns = _columns(given, fields)
+        if changed:  # Their plan is known by what they were and what they are, so `update` never finds it.
             form = form and (form, *[(column.dtype, column.strides) for column in columns])
             plan = state.plans.get(form) if given.truth.ndim and len(given.truth) <= MOST_ROWS else None
         shapes = tuple([column.shape for column in columns])
         if (plan := plan or state.plans.get((form, shapes))) is None:
-            batch = self._line_up(given, fields or {}, class_axis)
+            batch = self.layout.line_up(given, fields or {}, class_axis)
             if not batch.size:
                 return
             dense = all(type(c) is ndarray or type(c.values) is ndarray or devices.holds(c) for c in columns)
@@ -86,25 +84,15 @@ class Reader:
                 return
         except Unplanned:
             pass
-        count_batch(state, batch or self._line_up(given, fields or {}, class_axis), self.rules)
+        count_batch(state, batch or self.layout.line_up(given, fields or {}, class_axis), self.layout)
 
     def _open_objects(self, given: Example, fields: dict[str, Any] | None) -> tuple[Example, Any]:
-        """Arrays of objects or strings, which `update` has let pass to spare other arrays the question."""
-
         def opened(column: Any, argument: str) -> Any:
             return OPENERS[ndarray](column, argument) if type(column) is ndarray else column
 
         weight, mask = opened(given.weight, "sample_weight"), opened(given.mask, "mask")
         given = Example(*self.open(given.truth, given.pred, mask), weight, mask)
         return given, fields and {name: opened(column, name) for name, column in fields.items()}
-
-    def _line_up(self, given: Example, fields: dict[str, Any], class_axis: Any) -> Batch:
-        if self.multilabel:
-            batch = read_indicators(*given[:4], class_axis, self.rules)
-        else:
-            batch = read_batch(*given[:4], class_axis)
-        batch.keys = {name: batch.align(column, name, scalar=True) for name, column in fields.items()}
-        return batch
 
 
 def _fetched(state: State, given: Example, fields: Any, class_axis: Any) -> tuple[Example, Any]:
@@ -115,6 +103,17 @@ def _fetched(state: State, given: Example, fields: Any, class_axis: Any) -> tupl
 
 def _columns(given: Example, fields: dict[str, Any] | None) -> list[Any]:
     return [column for column in (*given[:4], *(fields.values() if fields else ())) if column is not None]
+
+
+def _any_unopened(given: Example, fields: dict[str, Any] | None) -> bool:
+    """Arrays of objects, text or dates, which `update` has let pass to spare other arrays the question."""
+    for column in given[:4]:
+        if type(column) is ndarray and column.dtype.kind in "OUST":
+            return True
+    for name, column in fields.items() if fields else ():
+        if type(column) is ndarray and column.dtype.kind in ("OUST" if name == "time" else "OUSTM"):
+            return True
+    return False
 
 
 def _plan(

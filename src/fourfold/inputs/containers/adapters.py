@@ -16,7 +16,11 @@ from fourfold.inputs.containers.column import (
     from_codes,
     from_items,
     from_objects,
+    from_rows,
     from_uniform,
+    is_null,
+    is_ragged,
+    ragged_error,
     stack,
 )
 from fourfold.inputs.containers.tensors import from_jax, to_numpy, torch_opener
@@ -41,12 +45,35 @@ Numbers and times in host memory, with no nulls, come as a bare array, which may
 
 
 def as_column(data: Any, argument: str) -> Column:
-    return column_of(_open(data, argument))
+    if is_ragged(opened := _open(data, argument)):
+        raise ragged_error(opened, argument)
+    return column_of(opened)
 
 
 def as_row(data: Any, argument: str) -> Column:
     """Read one event as a batch of one."""
     return as_column(data, argument).map(lambda values: values[None])
+
+
+def from_sequences(rows: Any, argument: str) -> Column | None:
+    """Read a list of sequences as ragged, whatever their lengths. None if it is anything else."""
+    rows, gaps = list(rows), None
+    if not {list, tuple}.issuperset(map(type, rows)):
+        gaps = np.array(list(map(is_null, rows)), bool)
+        rows = [row for row, gap in zip(rows, gaps, strict=True) if not gap]
+        if not all(isinstance(row, list | tuple) or _is_array(row) for row in rows):
+            return None
+        rows = [row if type(row) in (list, tuple, np.ndarray) else _as_tokens(row, argument) for row in rows]
+    return from_rows(rows, gaps, argument)
+
+
+def _is_array(row: Any) -> bool:
+    return bool(getattr(row, "shape", ())) or hasattr(row, "to_pylist")
+
+
+def _as_tokens(row: Any, argument: str) -> Array:
+    column = as_column(row, argument).map(to_numpy)
+    return column.values if column.names is None and column.absent is None else column.objects()
 
 
 def _open(data: Any, argument: str) -> "Array | Column":
@@ -86,9 +113,23 @@ def _from_numpy(data: Any, argument: str) -> "Array | Column":
         return from_unicode(array)
     if kind in "OUST":
         return from_objects(array, argument)
+    if kind == "M" and _is_key(argument):
+        return _from_dates(array, argument)
     if kind == "V" and array.dtype.names not in (None, BFLOAT16.names):
         raise InputError(f"{argument} is a structured array. Pass one of its fields")
     return array
+
+
+def _is_key(argument: str) -> bool:
+    """Whether times in an argument name slices, and so are read as their text."""
+    return argument.startswith("by")
+
+
+def _from_dates(array: Array, argument: str) -> "Array | Column":
+    names, codes = np.unique(array, return_inverse=True)
+    whole_days = np.datetime_data(array.dtype)[0] in "YMWD"
+    names = names.astype("M8[D]" if whole_days else "M8[us]").astype(object)
+    return column_of(from_objects(names, argument))[codes.reshape(array.shape)].map(np.asarray)
 
 
 def _from_masked(array: Any, argument: str) -> "Array | Column":
@@ -98,6 +139,8 @@ def _from_masked(array: Any, argument: str) -> "Array | Column":
 
 def _from_list(data: Any, argument: str) -> "Array | Column":
     if (opened := from_uniform(data)) is not None:
+        return opened
+    if len(data) > 1 and _is_uneven(data) and (opened := from_sequences(data, argument)) is not None:
         return opened
     if _holds_foreign_arrays(data):
         return stack([as_column(item, argument).map(to_numpy) for item in data], 0, argument)
@@ -115,6 +158,15 @@ def _from_python(data: Any, argument: str) -> "Array | Column":
     ):
         array = np.array(data, object)
     return _from_numpy(array, argument)
+
+
+def _is_uneven(rows: Any) -> bool:
+    if not (isinstance(rows[0], list | tuple) or _is_array(rows[0])):
+        return False
+    try:
+        return len(set(map(len, rows))) > 1
+    except TypeError:  # Some row is missing, or is no sequence.
+        return False
 
 
 def _holds_foreign_arrays(data: Any) -> bool:
@@ -153,6 +205,12 @@ def _from_pandas_categorical(array: Any, argument: str) -> "Array | Column":
     )
 
 
+def _from_pandas_times(array: Any, argument: str) -> "Array | Column":
+    if array.tz is not None and _is_key(argument):
+        return from_objects(array.to_pydatetime(), argument)
+    return _from_numpy(array.asi8.view(array.dtype.base), argument)
+
+
 def _from_pandas_extension(array: Any, argument: str) -> "Array | Column":
     return _from_numpy(np.asarray(array, None if isinstance(array.dtype, np.dtype) else object), argument)
 
@@ -161,7 +219,7 @@ def _from_polars(series: Any, argument: str) -> "Array | Column":
     dtype = series.dtype
     name = type(dtype).__name__
     text = name in ("String", "Categorical", "Enum")
-    if (text and len(series) < LONG) or name.endswith("Int128"):
+    if (text and len(series) < LONG) or name.endswith("Int128") or (name == "Datetime" and _is_key(argument)):
         return from_items(series.to_list(), argument)
     gaps = series.null_count() and (text or name == "Boolean" or dtype.is_integer())
     absent = series.is_null().to_numpy() if gaps else None
@@ -209,7 +267,7 @@ _BY_CLASS: dict[tuple[str, str], Opener] = {
     ("pandas", "DataFrame"): _from_pandas_frame,
     ("pandas", "BaseMaskedArray"): _from_pandas_nullable,
     ("pandas", "Categorical"): _from_pandas_categorical,
-    ("pandas", "DatetimeArray"): lambda array, _: array.asi8.view(array.dtype.base),
+    ("pandas", "DatetimeArray"): _from_pandas_times,
     ("pandas", "ArrowExtensionArray"): lambda array, argument: from_arrow(array.__arrow_array__(), argument),
     ("pandas", "NumpyExtensionArray"): _from_numpy,
     ("pandas", "ExtensionArray"): _from_pandas_extension,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.inputs.containers.column import Column, column_of, from_codes, from_items, stack
+from fourfold.inputs.containers.column import Column, Ragged, column_of, from_codes, from_items, stack
 from fourfold.inputs.containers.text import LONG, from_stream
 
 _INTEGERS = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
@@ -35,6 +35,9 @@ def from_arrow(data: Any, argument: str) -> "Array | Column":
     if name in _TEXT and len(data) < _SHORT:
         return from_items(data.to_pylist(), argument)
     absent = _values(data.is_null()) if data.null_count else None
+    if types.is_timestamp(kind) and argument.startswith("by"):  # Such times name slices, by their text.
+        data = data.cast(arrow.timestamp("us", kind.tz), safe=False)
+        return from_items(data.to_pylist(), argument)
     if name in _NUMBERS or types.is_timestamp(kind):
         values = _values(data, _NUMBERS[name] if name in _NUMBERS else np.dtype(f"M8[{kind.unit}]"))
         return values if absent is None else Column(values, None, absent)
@@ -52,6 +55,10 @@ def from_arrow(data: Any, argument: str) -> "Array | Column":
                 return rows.bare()
             rows = rows.map(lambda values: values[np.cumsum(~absent) - 1])
             return rows.without(np.broadcast_to(absent[:, None], rows.shape))
+        if len(lengths) and lengths.max() > 0:
+            lengths = _values(lists.value_lengths())
+            tokens = column_of(from_arrow(lists.flatten(), argument))
+            return Ragged(lengths if absent is None else np.where(absent, 0, lengths), tokens).column(absent)
     return from_items(data.to_pylist(), argument)
 
 

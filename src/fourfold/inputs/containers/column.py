@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 from itertools import count
 from numbers import Real
 from operator import itemgetter
@@ -14,6 +15,7 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
+from fourfold.inputs.labels.vocabulary import as_label, is_spelled
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none; the bits are widened a chunk at a time.
 
@@ -37,7 +39,12 @@ class Column:
 
     @property
     def dtype(self) -> tuple[Any, ...]:
-        return type(self.values), self.values.dtype, self.names is None, self.absent is None
+        return (
+            type(self.values),
+            self.values.dtype,
+            self.names is None or type(self.names),
+            self.absent is None,
+        )
 
     @property
     def strides(self) -> Any:
@@ -93,6 +100,42 @@ class Column:
             return None
         value = self.values[index].item()
         return value if self.names is None else self.names[value]
+
+
+class Ragged(Sequence[Any]):
+    """Sequences of any lengths, as the `names` of a column. The i-th is `tokens[starts[i]:starts[i + 1]]`."""
+
+    def __init__(self, lengths: Array, tokens: Column) -> None:
+        self.starts, self.tokens = np.zeros(len(lengths) + 1, np.int64), tokens
+        np.cumsum(lengths, out=self.starts[1:])
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, row: Any) -> Any:
+        return tuple(self.tokens[int(self.starts[row]) : int(self.starts[row + 1])].objects().flat)
+
+    def column(self, absent: "Array | None" = None) -> Column:
+        return Column(np.arange(len(self)), self, absent)  # type: ignore[arg-type]
+
+
+def is_ragged(opened: Any) -> bool:
+    return type(opened) is Column and type(opened.names) is Ragged  # type: ignore[comparison-overlap]
+
+
+def ragged_error(column: Any, argument: str) -> InputError:
+    """For where rows must have one length."""
+    lengths = np.diff(column.names.starts)[column.values].ravel()
+    present = np.ones(len(lengths), bool) if column.absent is None else ~column.absent.ravel()
+    width = lengths[present.argmax()]
+    return _uneven(argument, int((present & (lengths != width)).argmax()), width)
+
+
+def _uneven(argument: str, row: int, width: int) -> InputError:
+    return InputError(
+        f"{argument} is ragged: row {row} is not a flat row of {width} values like the first. "
+        "Pad the rows to one length, and drop the padding with mask= or ignore="
+    )
 
 
 def column_of(opened: "Array | Column") -> Column:
@@ -168,6 +211,8 @@ def from_items(items: list[Any], argument: str) -> "Array | Column":
     if Decimal in kinds:
         items = [_from_decimal(item) if type(item) is Decimal else item for item in items]
         kinds = set(map(type, items))
+    if argument != "time" and (spelled := set(filter(is_spelled, kinds))):
+        items = [as_label(item) if type(item) in spelled else item for item in items]
     if kinds & {list, tuple, np.ndarray}:
         return _from_nested(items, argument)
     # What is missing has no say in the dtype: it must not widen float32, or round large integers.
@@ -213,16 +258,33 @@ def _from_nested(items: list[Any], argument: str) -> "Array | Column":
     """Read entries that are themselves rows, such as a data frame's column of lists."""
     lengths = [len(item) if isinstance(item, list | tuple | np.ndarray) else None for item in items]
     width = next(length for length in lengths if length is not None)
+    if len({*lengths} - {None}) > 1:
+        gaps = np.array([length is None for length in lengths])
+        if all(is_null(items[row]) for row in np.flatnonzero(gaps)):
+            return from_rows([item for item, gap in zip(items, gaps, strict=True) if not gap], gaps, argument)
     cells = np.full((len(items), width), None)
     for row, (item, length) in enumerate(zip(items, lengths, strict=True)):
         if length == width and np.ndim(item) == 1:
             cells[row] = list(item)
         elif length is not None or not is_null(item):
-            raise InputError(
-                f"{argument} is ragged: row {row} is not a flat row of {width} values like the first. "
-                "Pad the rows to one length, and drop the padding with mask= or ignore="
-            )
+            raise _uneven(argument, row, width)
     return from_objects(cells, argument)
+
+
+def from_rows(rows: Sequence[Any], gaps: "Array | None", argument: str) -> Column:
+    """Read lists or NumPy arrays as a ragged column. `gaps` says where missing rows stand among them."""
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    filled: Any = [row for row in rows if len(row)] if rows and type(rows[0]) is np.ndarray else ()
+    forms = {(row.dtype, row.shape[1:]) if type(row) is np.ndarray else None for row in filled}
+    if len(forms) == 1 and None not in forms and filled[0].dtype.kind in "biuf":
+        tokens: Array | Column = np.concatenate(filled)
+    else:
+        tokens = from_items(reduce(list.__iadd__, rows, []), argument)
+    if gaps is None or not gaps.any():
+        return Ragged(lengths, column_of(tokens)).column()
+    spread = np.zeros(len(gaps), np.int64)
+    spread[~gaps] = lengths
+    return Ragged(spread, column_of(tokens)).column(gaps)
 
 
 _NULL_TYPES = frozenset({"NoneType", "NAType", "NaTType", "MaskedConstant"})

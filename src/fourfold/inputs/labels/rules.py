@@ -69,22 +69,6 @@ IS_FRAME = _Frames()
 """By type. Asking a class for an attribute that it lacks takes as long as counting a small batch."""
 
 
-def column_names(data: Any) -> list[str]:
-    """The names of a data frame's columns; none for anything else."""
-    if not (IS_FRAME[type(data)] and getattr(data, "shape", ())[1:]):
-        return []
-    return list(map(str, data.column_names if hasattr(type(data), "column_names") else data.columns))
-
-
-def require_order(names: list[str], expected: list[str], argument: str, source: str) -> None:
-    """Columns are read by position, so refuse those that have the expected names in another order."""
-    if names != expected and set(names) == set(expected):
-        raise InputError(
-            f"{argument} has the columns {show(names)}, but {source} are {show(expected)}. "
-            f"Select the columns in the order of {source}"
-        )
-
-
 class LabelRules:
     """Checked settings. They never change, so accumulators may share them."""
 
@@ -132,10 +116,6 @@ class LabelRules:
         """Refuse settings under which `is_positive` would have no meaning."""
         if self.positive_among(self.declared or NO_LABELS) is None:
             raise InputError("binary scores need a positive class. Name it with positive=")
-
-    def check_column_order(self, data: Any, argument: str) -> None:
-        if self.declared is not None and (names := column_names(data)):
-            require_order(names, list(map(str, self.declared.labels.tolist())), argument, "the labels")
 
     def check_columns(self, columns: int) -> None:
         if columns and self.declared is not None and columns != self.declared.size:

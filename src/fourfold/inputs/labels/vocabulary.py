@@ -2,6 +2,7 @@
 
 import re
 import sys
+from datetime import date, time
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -19,7 +20,16 @@ def as_label(value: Any) -> Label | None:
         number: Any = value.item() if isinstance(value, np.generic) else value
         if -(2**63) <= number < 2**63 and number == int(number):
             return int(number)
+    elif is_spelled(type(value)):
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     return None
+
+
+def is_spelled(kind: type) -> bool:
+    """Whether values of a type are labels by their text, as they would be in a file."""
+    if kind.__module__.startswith("pandas") and kind.__name__ != "Timestamp":
+        return kind.__name__ in ("Interval", "Period")
+    return issubclass(kind, bytes | date | time)
 
 
 def twin_of(label: Label | None) -> Label | None:

@@ -4,11 +4,21 @@ from typing import Any
 
 from fourfold.reporting.content import Content, Finding
 from fourfold.reporting.moment import Moment
-from fourfold.reporting.sections import classes, coverage, curves, matrix, overview, slices, timeline
+from fourfold.reporting.sections import (
+    classes,
+    coverage,
+    curves,
+    entities,
+    matrix,
+    overview,
+    slices,
+    timeline,
+)
 
 SECTIONS = [
     matrix.SECTION,
     classes.SECTION,
+    entities.SECTION,
     slices.SECTION,
     timeline.SECTION,
     coverage.SECTION,

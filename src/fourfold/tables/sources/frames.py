@@ -70,6 +70,8 @@ def _from_polars(series: Any, place: str) -> Any:
 
 def _from_pandas(series: Any, place: str) -> Any:
     if str(getattr(series.dtype, "categories", series).dtype).startswith(("period", "interval")):
+        if hasattr(series.dtype, "categories"):  # Beside a gap, astype would respell integers as floats.
+            series = series.map(str, na_action="ignore")
         series = series.astype("string")  # Arrow would hold their inner numbers, which make poor keys.
     elif hasattr(series.array, "to_dense"):
         series = series.array.to_dense()

@@ -1,0 +1,3 @@
+"""`Spans`, its counts and its metrics."""
+
+from fourfold.accumulators.spans.accumulator import Spans as Spans

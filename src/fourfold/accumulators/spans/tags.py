@@ -1,0 +1,160 @@
+"""What a tag means under a scheme, and the codes of a column of tags, ids or logits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError, show
+from fourfold._types import Array
+from fourfold.inputs import devices
+from fourfold.inputs.containers.column import Column
+from fourfold.inputs.containers.tensors import to_numpy
+from fourfold.inputs.forms import is_real, plan_array
+from fourfold.inputs.labels.lookup import Encoder, Lookup
+from fourfold.inputs.labels.rules import label_list, label_setting
+from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, as_array, as_label
+from fourfold.kernels.argmax import plan_argmax
+from fourfold.kernels.checking import IGNORED, MISSING, STRANGER
+from fourfold.kernels.spans import BEGIN, END, INSIDE, OUTSIDE, PREFIXES, SINGLE
+
+_IOB = {"B": BEGIN, "I": INSIDE}
+_IOBES = _IOB | {"E": END, "S": SINGLE}
+_SCHEMES = {None: _IOBES, "IOB2": _IOB, "IOBES": _IOBES, "BILOU": _IOB | {"L": END, "U": SINGLE}}
+_UNTYPED = "_"
+
+
+class Tagging:
+    """Checked settings. They never change, so accumulators may share them."""
+
+    def __init__(self, tags: Any, scheme: Any, ignore: Any) -> None:
+        if not isinstance(scheme, str | None) or scheme not in _SCHEMES:
+            raise InputError(f'scheme must be None, "IOB2", "IOBES" or "BILOU"; got {show(scheme)}')
+        self.scheme, self._prefixes = scheme, _SCHEMES[scheme]
+        self.strict, self.closed = scheme is not None, scheme in ("IOBES", "BILOU")
+        self.tags: list[Any] | None = None if tags is None else _tag_list(tags)
+        self.ignore = None if ignore is None else label_setting(ignore, "ignore")
+        self.ignored: set[Any] = {self.ignore} - {None}
+        """As a tag and as an id, if `tags` has it."""
+        for pair in enumerate(self.tags or ()):
+            if self.ignore in pair:
+                self.ignored.update(pair)
+        if "O" in self.ignored:
+            raise InputError(
+                f"ignore is {show(self.ignore)}, the tag O. Without it, entities that it parts would join. "
+                "Mark padding with another value, such as -100"
+            )
+        listed = [tag for tag in self.tags or () if tag not in self.ignored]
+        for tag in listed:
+            if self.parse(tag) is None:
+                raise InputError(f"tags has {show(tag)}{self._grammar(tag)}")
+        self.types = NO_LABELS.extended(self.types_of(listed))
+        """Those that `tags` has, sorted."""
+
+    def parse(self, tag: Any) -> tuple[int, str | None] | None:
+        """The prefix and the entity type; None for what is no tag."""
+        if not isinstance(tag, str):
+            return None
+        if tag == "O":
+            return OUTSIDE, None
+        prefix, _, kind = str.__str__(tag).partition("-")
+        fits = prefix in self._prefixes and kind == kind.strip()
+        return (self._prefixes[prefix], kind or _UNTYPED) if fits else None
+
+    def types_of(self, tags: list[Any]) -> Array:
+        parsed = (self.parse(tag) for tag in tags if tag not in self.ignored)
+        return as_array([found[1] for found in parsed if found and found[1]])
+
+    def problem(self, value: Any) -> str:
+        """Why a value has no code, to follow its place in an error."""
+        if value is None or value != value:
+            return ", a missing value (NaN, None or null). Fill it in, or leave the token out with mask="
+        if self.tags is not None:
+            what = "among" if isinstance(value, str) else "the id of one of"
+            return (
+                f", which is not {what} the {len(self.tags)} tags {show(self.tags)}. "
+                "To leave padding out, set ignore= or mask="
+            )
+        if isinstance(value, str):
+            return self._grammar(value)
+        return ", which is no tag. To give ids, name them with tags=; to leave padding out, set ignore="
+
+    def _grammar(self, tag: str) -> str:
+        *some, last = (f"{prefix}-" for prefix in self._prefixes)
+        other = next((name for name, known in _SCHEMES.items() if name and tag[:1] in known), None)
+        remedy = f'For {tag[:2]} set scheme="{other}"' if other and tag[:1] not in self._prefixes else ""
+        return (
+            f", but a tag is O, or {', '.join(some)} or {last} and an entity type. "
+            f"{remedy if remedy and tag[1:2] == '-' else 'Respell it, or leave it out with ignore='}"
+        )
+
+
+def _tag_list(tags: Any) -> list[Any]:
+    if isinstance(tags, Mapping):  # A model's id2label.
+        if set(tags) != set(range(len(tags))):
+            raise InputError(f"tags must map each id from 0 up to its tag; got {show(tags)}")
+        tags = [tags[at] for at in range(len(tags))]
+    listed = label_list(tags, "tags")
+    if not isinstance(listed[0], str):
+        raise InputError(f'tags must be strings such as "B-PER", in the order of their ids; got {show(tags)}')
+    return listed
+
+
+class TagCodes:
+    """Reads flat columns as the kernels' codes. A tag whose type is not among `types` is a stranger."""
+
+    def __init__(self, tagging: Tagging, types: Vocabulary, *, predicted: bool) -> None:
+        self._tagging, self._types, self._predicted = tagging, types, predicted
+        self._known: dict[Any, int] = {}
+        self._encoders: dict[Any, Encoder] = {}
+        self._by_id = np.array([*map(self._code, tagging.tags or ()), MISSING])
+
+    def read(self, column: Column) -> Array:
+        """A new array."""
+        if column.ndim > 1:
+            return self._by_id[_best_columns(column)]
+        if column.names is not None:
+            codes = np.array([*map(self._code, column.names)], np.int64).take(column.values)
+        elif not is_real((values := np.ascontiguousarray(to_numpy(column.values))).dtype):
+            codes = np.full(len(values), STRANGER)
+        else:
+            if values.dtype not in self._encoders:
+                ignore = self._tagging.ignore
+                lookup = Lookup(
+                    Vocabulary(np.arange(len(self._by_id) - 1)),
+                    self._by_id[:-1],
+                    ignore=ignore if isinstance(ignore, int) and not self._predicted else None,
+                )
+                self._encoders[values.dtype] = lookup.plan(np.empty(2, values.dtype))
+            codes = self._encoders[values.dtype](values)[0]
+        if column.absent is not None:
+            np.putmask(codes, column.absent, MISSING)
+        return np.asarray(codes)
+
+    def _code(self, value: Any) -> int:
+        if (code := self._known.get(value)) is not None:
+            return code
+        tagging, tag = self._tagging, as_label(value)
+        if isinstance(tag, int) and tagging.tags and 0 <= tag < len(tagging.tags):
+            tag = tagging.tags[tag]
+        if tag in tagging.ignored:  # A model may predict its padding tag, which is in no entity.
+            return IGNORED if not self._predicted else OUTSIDE if isinstance(tag, str) else STRANGER
+        if (parsed := tagging.parse(tag)) is None or (tagging.tags and tag not in tagging.tags):
+            return STRANGER
+        prefix, kind = parsed
+        if (number := 0 if kind is None else self._types.code(kind)) < 0:
+            return STRANGER
+        self._known[value] = code = number * PREFIXES + prefix
+        return code
+
+
+def _best_columns(logits: Column) -> Array:
+    """-1 for a token with a missing score."""
+    best = np.empty(len(logits), np.int64)
+    if devices.holds(logits):
+        devices.argmax(logits, best)
+    elif len(best):
+        scores: Any = logits.bare()
+        scores = scores if (convert := plan_array(scores)) is None else convert(scores)
+        plan_argmax(scores)(scores, best)
+    return best

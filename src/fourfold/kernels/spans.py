@@ -1,0 +1,105 @@
+"""Finds the entities in sequences of tags, and counts them.
+
+A tag's code is its entity type times `PREFIXES`, plus its prefix. Negative codes are those of `checking`.
+"""
+
+from typing import Any
+
+from fourfold._types import Array
+from fourfold.kernels.checking import IGNORED
+from fourfold.kernels.compiler import generic_helper, kernel
+from fourfold.kernels.counting import MAX_WEIGHT
+
+OUTSIDE, BEGIN, SINGLE, INSIDE, END = range(5)
+PREFIXES = 8
+
+
+@generic_helper
+def _advance(last: int, start: int, code: int, at: int, strict: bool, closed: bool) -> tuple[int, int]:
+    """Read `code` after `last`, which is in an entity from `start` on, or in none if that is -1.
+
+    Return the start of the entity that has just ended, and of the one that `code` is in. -1 is for none.
+    """
+    before, prefix = last & (PREFIXES - 1), code & (PREFIXES - 1)
+    goes_on = (start >= 0) & ((before == BEGIN) | (before == INSIDE))
+    goes_on &= (prefix >= INSIDE) & (last - before == code - prefix)
+    whole = (not closed) | (before == END) | (before == SINGLE)
+    opens = (prefix != OUTSIDE) & ((not strict) | (prefix < INSIDE))
+    return (start if whole & (not goes_on) else -1), (start if goes_on else at if opens else -1)
+
+
+@kernel("const int64[:], const int64[:], const int64[:], boolean, boolean, int64[:], int32[:]")
+def find_spans(
+    truth: Array, pred: Array, starts: Array, strict: bool, closed: bool, ends: Array, cells: Array
+) -> bool:
+    """List a cell for each entity: three times its type, plus 0 for TP, 1 for FP or 2 for FN.
+
+    Row i has the tokens from `starts[i]` to `starts[i + 1]`. Its cells end at `ends[i]`, which is -1 if all
+    its tokens are ignored. `cells` has room for two a token. False if a token that counts has no tag.
+    If `strict`, only BEGIN and SINGLE open an entity; if `closed`, only END and SINGLE finish one.
+    """
+    found = 0
+    for row in range(len(ends)):
+        last_true = last_called = OUTSIDE
+        true_start = called_start = -1
+        live, stop = False, starts[row + 1]
+        for at in range(starts[row], stop + 1):
+            true = called = OUTSIDE  # One more token ends what is still open.
+            if at < stop:
+                true, called = truth[at], pred[at]
+                if true == IGNORED:
+                    continue
+                if (true | called) < 0:
+                    return False
+                live = True
+            wanted, true_start = _advance(last_true, true_start, true, at, strict, closed)
+            given, called_start = _advance(last_called, called_start, called, at, strict, closed)
+            hit = (wanted == given) & (last_true // PREFIXES == last_called // PREFIXES)
+            if wanted >= 0:
+                cells[found] = last_true // PREFIXES * 3 + (0 if hit else 2)
+                found += 1
+            if given >= 0 and not hit:
+                cells[found] = last_called // PREFIXES * 3 + 1
+                found += 1
+            last_true, last_called = true, called
+        ends[row] = found if live else -1
+    return True
+
+
+@kernel("const int64[:], const int32[:], const W[:], const P[:], int64, int64[:,:], T[:], C[:]")
+def count_spans(
+    ends: Array, cells: Array, weight: Array, parts: Array, width: int, rows: Array, sums: Array, carry: Array
+) -> bool:
+    """Count what `find_spans` listed, all or none, as the kernels of `counting` do."""
+    n = len(ends)
+    if weight is not None and len(weight) != n:
+        return False
+    if parts is not None and len(parts) != n:
+        return False
+    for i in range(n):
+        if weight is not None and ends[i] >= 0 and not 0 <= weight[i] <= MAX_WEIGHT:
+            return False
+        if parts is not None and ends[i] >= 0 and not 0 <= parts[i] < len(rows):
+            return False
+    begin = 0
+    for i in range(n):
+        if ends[i] < 0:
+            continue
+        part = 0
+        amount: Any = 1
+        if parts is not None:
+            part = parts[i]
+        if weight is not None:
+            amount = weight[i]
+            rows[part, 2] = 1
+        rows[part, 0] += 1
+        for cell in cells[begin : ends[i]]:
+            at = part * width + cell
+            if carry is not None:
+                term = amount - carry[at]
+                total = sums[at] + term
+                sums[at], carry[at] = total, (total - sums[at]) - term
+            else:
+                sums[at] += amount
+        begin = ends[i]
+    return True
