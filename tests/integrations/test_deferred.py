@@ -84,6 +84,10 @@ CASES = {
             ints(5, 30), quarters(30, 5), by={"site": ints(3, 30), "age": np.arange(30) % 2, "run": "a"}
         ),
     ),
+    "groups": (
+        ff.Grouped(ff.Confusion(top_k=2)),
+        lambda: batch(ints(5, 6, 4), quarters(6, 4, 5), class_axis=-1, group=ints(99, 6)),
+    ),
     "steps of slices": (
         ff.Windowed(ff.Sliced(ff.Scores()), every=2, keep=4),
         lambda: batch(ints(2, 30), quarters(30), by=ints(3, 30), time=ints(9, 1)[0]),
@@ -125,12 +129,13 @@ def test_the_state_is_that_of_direct_updates_though_the_arguments_are_reused(tem
 
 
 @each_case
-def test_direct_updates_from_a_device_agree_too(template, make):
+def test_direct_updates_from_a_device_agree_too_and_cross_once(template, make, crossed):
     host, device = template.empty(), template.empty()
     for _ in range(4):
         host.update(**(given := make()))
         device.update(**Remote.each(given))
     assert device == host
+    assert len(crossed) == 4
 
 
 @each_case

@@ -10,6 +10,7 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold._types import Array, Traits
 from fourfold.accumulators.engine.part_table import COUNTED, Axis, PartTable
+from fourfold.inputs import devices
 from fourfold.inputs.containers.adapters import OPENERS
 from fourfold.inputs.containers.column import Column, column_of
 from fourfold.inputs.containers.tensors import to_numpy
@@ -34,9 +35,11 @@ class FoldAxis(Axis):
         if "group" not in keys:
             raise InputError("Grouped needs group=, the patient, user or document of each row, or its own id")
         if type(group := keys.pop("group")) is not np.ndarray or group.dtype.kind not in "iu":
-            # Here, so that the distinct strings of a batch are hashed once, and not for each block.
-            ids, unfit = _ids(column := column_of(OPENERS[type(group)](group, "group")))
-            group = ids if unfit is None else column
+            group = column_of(OPENERS[type(group)](group, "group"))
+            if not devices.remote(group):  # Those on a device cross with the rest of the batch.
+                # Here, so that the distinct strings of a batch are hashed once, and not for each block.
+                ids, unfit = _ids(group)
+                group = ids if unfit is None else group
         columns["group"] = group
 
     def place(self, keys: dict[str, Any]) -> tuple[Any, ...] | None:
