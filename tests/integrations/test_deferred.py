@@ -64,9 +64,31 @@ CASES = {
         ff.Confusion(ignore=-1),
         lambda: batch(ints(9, 3, 8, low=-1)[:, 1:], quarters(3, 8, 9).bfloat16()[:, :-1], class_axis=-1),
     ),
+    "one-hot pixels": (
+        ff.Confusion(top_k=2, missing="skip"),
+        lambda: batch(
+            torch.eye(6, 5)[ints(6, 3, 4, 2)].movedim(-1, 1),
+            quarters(3, 5, 4, 2),
+            class_axis=1,
+            mask=ints(2, 3),
+        ),
+    ),
+    "soft truth": (ff.Confusion(ANIMALS), lambda: batch(torch.rand(30, 5), quarters(30, 5), class_axis=-1)),
+    "one-hot truth and labels": (
+        ff.Confusion(),
+        lambda: batch(torch.eye(4)[ints(4, 4, 4)], ints(4, 4, 4).float(), class_axis=2),
+    ),
+    "entities": (
+        ff.Spans(["O", "B-PER", "I-PER", "B-LOC"], ignore=-1),
+        lambda: batch(ints(4, 5, 9, low=-1), quarters(5, 9, 4), mask=ints(9, 5, 9) > 0),
+    ),
     "threshold": (
         ff.Confusion(threshold=0.7, missing="skip"),
         lambda: batch(ints(2, 50), quarters(50, 1, nan=0.1) - 0.05),
+    ),
+    "a threshold beyond float32": (
+        ff.Confusion(threshold=-1e300),
+        lambda: batch(ints(2, 50), quarters(50).double().log()),
     ),
     "multilabel": (
         ff.MultiLabel(4, threshold=0.5, ignore=-1, missing="skip"),
@@ -185,6 +207,12 @@ def test_a_bad_batch_raises_by_its_number_and_the_others_are_counted():
     with pytest.raises(ff.InputError, match="^batch 6: y_pred has nan at row 0"):
         queue.update(y, logits / 0).flush()
     assert queue.flush().matrix().tolist() == (4 * np.eye(3)).tolist()
+
+
+def test_one_hot_truth_without_its_axis_is_still_noticed():
+    queue = Deferred(ff.Confusion()).update(torch.eye(4), torch.eye(4).softmax(1))
+    with pytest.warns(UserWarning, match="class_axis=1"), pytest.raises(ff.InputError, match="class_axis=1"):
+        queue.flush()
 
 
 def test_what_cannot_be_queued_is_refused_at_once():

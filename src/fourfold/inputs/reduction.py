@@ -12,7 +12,7 @@ from fourfold.inputs.containers.best_columns import BestColumns
 
 _RANKED_AT_ONCE = 1 << 24
 """Scores. Breaking their ties takes several bytes of the device's memory for each."""
-_BEYOND_ANY_THRESHOLD = np.array([-np.inf, np.inf, np.nan], np.float32)
+_BEYOND_ANY_THRESHOLD = (-np.inf, np.inf, np.nan)
 
 
 class Needs(NamedTuple):
@@ -37,7 +37,8 @@ def reduce(
     if needs.threshold is not None:
         scores = _cast(scores, "float32") if scores.dtype.itemsize < 4 else scores
         passed = _cast(scores >= in_precision(needs.threshold, scores.dtype), "uint8")
-        return passed + 2 * _cast(scores != scores, "uint8"), _BEYOND_ANY_THRESHOLD.__getitem__
+        stand_ins = np.array(_BEYOND_ANY_THRESHOLD, f"f{scores.dtype.itemsize}")
+        return passed + 2 * _cast(scores != scores, "uint8"), stand_ins.__getitem__
     axis = _class_axis(truth_shape, tuple(scores.shape), class_axis) if needs.best else None
     if axis is None or scores.shape[axis] <= needs.best:
         return scores, None
