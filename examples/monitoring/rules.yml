@@ -21,6 +21,10 @@ groups:
         for: 15m
         annotations:
           summary: More than 1% of events cannot be read
+      - alert: LinesMayBeLost
+        expr: increase(fourfold_source_gaps_total[1h]) > 0
+        annotations:
+          summary: The log was rotated or cut in a way that may have lost lines
       - alert: MonitorIsDown
         expr: up{job="fourfold"} == 0
         for: 5m

@@ -172,6 +172,21 @@ def test_a_disk_that_fills_up(log, db):
     assert (found["count"], found["monitor"]["join"]["duplicates"]) == (40_000, 0)
 
 
+def test_settling_models_and_weights(log):
+    events = [event(None, 1, id=1, m="a", w=3), event(None, 0, id=1, m="b", w=1), event(None, t=900, id=2)]
+    log.write_text(lines(events))
+    options = ["--id", "id", "--model", "m", "--weight", "w", "--settle", "5m", "--default-label", "1"]
+    found = answer("monitor", log, *FIELDS, *options)
+    assert (found["metrics"]["recall"], [one["slice"] for one in found["slices"]]) == (0.75, ["a", "b"])
+
+
+def test_standard_output_that_nobody_reads(log):
+    log.write_text(lines([event()]))
+    with running(log, *FIELDS) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(120)) == ("", 0)
+
+
 def test_a_compressed_file(tmp_path):
     (tmp_path / "events.jsonl.gz").write_bytes(gzip.compress(lines([event()] * 3).encode()))
     assert answer("monitor", tmp_path / "events.jsonl.gz", *FIELDS)["count"] == 3

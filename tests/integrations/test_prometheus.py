@@ -36,12 +36,29 @@ def test_promtool_passes_the_metrics_and_the_examples(port):
     promtool("check", "config", EXAMPLES / "prometheus.yml")
 
 
-def test_the_server_scrapes_and_the_example_rules_fire(port, tmp_path):
-    config = (EXAMPLES / "prometheus.yml").read_text().replace(":9464", f":{port}").replace("30s", "2s")
-    (tmp_path / "prometheus.yml").write_text(config)
-    shutil.copy(EXAMPLES / "rules.yml", tmp_path)
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        web = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+@pytest.fixture
+def alertmanager(tmp_path):
+    (tmp_path / "alertmanager.yml").write_text("route: {receiver: nobody}\nreceivers: [{name: nobody}]\n")
+    port = free_port()
+    options = ["--config.file=alertmanager.yml", "--storage.path=alerts", "--cluster.listen-address="]
+    command = ["prometheus-alertmanager", *options, f"--web.listen-address=127.0.0.1:{port}"]
+    with subprocess.Popen(command, cwd=tmp_path) as server:
+        try:
+            yield port
+        finally:
+            server.kill()
+
+
+def test_the_server_scrapes_and_the_example_rules_fire(port, alertmanager, tmp_path):
+    config = (EXAMPLES / "prometheus.yml").read_text().replace(":9464", f":{port}").replace("30s", "2s")
+    (tmp_path / "prometheus.yml").write_text(config.replace(":9093", f":{alertmanager}"))
+    shutil.copy(EXAMPLES / "rules.yml", tmp_path)
+    web = free_port()
 
     def query(expression):
         deadline = time.monotonic() + 120
@@ -67,5 +84,11 @@ def test_the_server_scrapes_and_the_example_rules_fire(port, tmp_path):
             assert query("sum(fourfold_bad_events_total)") == [(None, 1)]
             assert query('ALERTS{alertname="ModelSliceAlert",alertstate="firing"}') == [(NAME, 1)]
             assert query('ALERTS{alertname="ModelAlert",alertstate="firing"}') == [(None, 1)]
+            assert query('sum(fourfold_false_negatives{window="1h",c!=""})') == [(None, 263 - 81)]
+            deadline = time.monotonic() + 120
+            while "ModelAlert" not in (alerts := get(alertmanager, "/api/v2/alerts")[1]):
+                assert time.monotonic() < deadline
+                time.sleep(0.2)
+            assert "recall < 0.9 over 1h" in [alert["annotations"]["summary"] for alert in json.loads(alerts)]
         finally:
             server.kill()

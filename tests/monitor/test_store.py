@@ -124,10 +124,20 @@ def test_a_full_disk_is_a_clear_error_and_leaves_the_last_commit(db):
         (lambda db: db.write_text("not a database, " * 100), "not a monitor's database"),
         (lambda db: db.write_bytes(db.read_bytes()[:5000]), "damaged"),
         (lambda db: execute(db, "PRAGMA application_id = 0"), "not a monitor's database"),
-        (lambda db: execute(db, "PRAGMA user_version = 2"), "version 2.*Upgrade"),
+        (lambda db: execute(db, "PRAGMA user_version = 3"), "version 3.*Upgrade"),
         (lambda db: execute(db, "UPDATE buckets SET state = substr(state, 1, 60)"), "damaged"),
         (lambda db: execute(db, "DELETE FROM monitor"), "damaged"),
         (lambda db: execute(db, "UPDATE monitor SET progress = '{}'"), "damaged"),
+        (
+            lambda db: execute(db, "UPDATE monitor SET progress = json_set(progress, '$.alerts', NULL)"),
+            "damaged",
+        ),
+        (
+            lambda db: execute(db, "UPDATE monitor SET progress = json_set(progress, '$.events', 3)"),
+            "damaged",
+        ),
+        (lambda db: execute(db, "DELETE FROM buckets"), "damaged"),
+        (lambda db: execute(db, "UPDATE buckets SET bucket = bucket + 1"), "damaged"),
     ],
 )
 def test_a_foreign_damaged_or_newer_file_is_refused_and_left_alone(db, spoil, cause):
@@ -158,14 +168,17 @@ FROZEN_EVENTS = [
     event(0, None, 600, id="label"),
     "{",
 ]
-"""What a monitor with SETTINGS was given, at position 12, to make the frozen file."""
+"""What a monitor with SETTINGS was given, at position 12, to make the frozen files."""
 
 
-def test_the_frozen_database_of_version_1_is_read_and_resumed(db):
-    shutil.copy(FROZEN, db)
+@pytest.mark.parametrize("keep", ["2h", "5h"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_frozen_database_is_read_and_resumed(db, version, keep):
+    shutil.copy(FROZEN.with_name(f"monitor-v{version}.db"), db)
+    assert [four for _, *four in status(db)["coverage"]["buckets"]] == [[0, 0, 6, 6], [0, 1, 1, 1]]
     assert read(db).total().total().matrix().tolist() == [[1, 0], [6, 0]]
     seen = []
-    with watch(db=db, on_alert=seen.append, **SETTINGS) as monitor:
+    with watch(db=db, on_alert=seen.append, **SETTINGS | {"keep": keep}) as monitor:
         assert monitor.position == len(FROZEN_EVENTS)
         monitor.update([event(1, None, id="prediction"), event(None, 1, id="label"), event(id=0, y=None)])
     assert read(db).total().total().matrix().tolist() == [[1, 1], [6, 1]]
@@ -176,3 +189,39 @@ def test_the_frozen_database_of_version_1_is_read_and_resumed(db):
         1,
         1,
     ]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["UPDATE monitor SET progress = json_set(progress, '$.alerts', NULL)", "DELETE FROM buckets"],
+)
+def test_a_damaged_database_of_version_1_is_refused(db, statement):
+    shutil.copy(FROZEN, db)
+    execute(db, statement)
+    with pytest.raises(ff.StateError, match="damaged"):
+        watch(db=db, **SETTINGS)
+
+
+def test_a_flipped_bit_in_a_waiting_event_is_noticed(db):
+    with watch(db=db, id="id") as monitor:
+        monitor.update([event(None, id="payment-0")])
+    db.write_bytes(db.read_bytes().replace(b"payment-0", b"payment-1"))
+    with pytest.raises(ff.StateError, match="damaged"):
+        watch(db=db, id="id")
+
+
+def test_keep_may_grow_and_nothing_that_expired_comes_back(db):
+    with watch(db=db, id="id", keep="1h") as monitor:
+        monitor.update([event(None, id="old"), *(event(t=t, id=t) for t in (0, 3000, 3900))])
+    with watch(db=db, id="id", keep="1d") as monitor:
+        monitor.update([event(1, None, None, id="old"), event(t=40_000, id="new")])
+    assert (read(db).count, read(db).expired, status(db)["join"]["unmatched_predictions"]) == (3, 1, 1)
+    assert len(status(db)["coverage"]["buckets"]) == 3
+
+
+def test_sqlite_is_given_only_the_path_by_position(db, monkeypatch):
+    """Python 3.15 takes the rest by keyword only."""
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **options: connect(path, **options))
+    watch(db=db).close()
+    assert read(db).count == 0

@@ -1,11 +1,8 @@
 """`fourfold monitor`: feed a monitor from a file or a pipe."""
 
-import json
 import os
 import signal
-import stat
 import sys
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -23,7 +20,7 @@ from fourfold.cli.options import (
     option,
     plain_errors,
 )
-from fourfold.cli.output import JsonOption, render
+from fourfold.cli.output import JsonOption, render, show
 
 
 @plain_errors()
@@ -35,6 +32,14 @@ def monitor(
     score: Annotated[str | None, option("--score", "FIELD", "The field of scores.")] = None,
     id: Annotated[str | None, option("--id", "FIELD", "Join labels to predictions by this field.")] = None,
     by: Annotated[list[str] | None, option("--by", "FIELD", "Slice by this. Several are crossed.")] = None,
+    model: Annotated[str | None, option("--model", "FIELD", "The field that names the model.")] = None,
+    weight: Annotated[str | None, option("--weight", "FIELD", "The field of weights.")] = None,
+    settle: Annotated[
+        str | None, option("--settle", "SPAN", "Count a prediction this much later, with its last label.")
+    ] = None,
+    default_label: Annotated[
+        str | None, option("--default-label", "LABEL", "The label of a prediction that got none.")
+    ] = None,
     labels: LabelsOption = None,
     positive: PositiveOption = None,
     threshold: ThresholdOption = None,
@@ -47,8 +52,9 @@ def monitor(
         list[str] | None,
         option("--alert", "RULE", '"recall < 0.9 over 1h" or "silent for 10m". Repeatable.'),
     ] = None,
+    webhook: Annotated[str | None, option("--webhook", "URL", "Post each change of an alert here.")] = None,
     port: Annotated[
-        int | None, option("--port", "N", "Serve a page, /metrics and /healthz.", min=0, max=65535)
+        int | None, option("--port", "N", "Serve a page, /metrics, /status and /healthz.", min=0, max=65535)
     ] = None,
     host: Annotated[str, option("--host", "ADDRESS", "The address that the port is on.")] = "127.0.0.1",
     max_slices: Annotated[int, option("--max-slices", "N", "Further keys share one slice.", min=1)] = 1000,
@@ -57,7 +63,9 @@ def monitor(
 ) -> None:
     """Watch a stream of predictions and labels, and report at its end."""
     from fourfold.monitor import Monitor
+    from fourfold.monitor.feed import feed, open_source
     from fourfold.monitor.notes import note
+    from fourfold.monitor.service import ONLY
 
     if (pred is None) == (score is None):
         raise InputError("give either --pred FIELD, for predicted labels, or --score FIELD, for scores")
@@ -81,23 +89,23 @@ def monitor(
         "keep": keep,
         "alerts": alerts or (),
         "max_slices": max_slices,
+        "settle": settle,
+        "default_label": default_label,
+        "model": model,
+        "weight": weight,
+        "webhook": webhook,
     }
     with (
         _stop_signals() as stops,
         _warnings_in_the_log(),
         Monitor(template, db=db, **settings) as watch,
-        closing(_source(file, watch.position, follow, db is not None)) as source,
+        closing(open_source(file, watch.position, follow=follow, resumable=db is not None)) as source,
     ):
         if port is not None:
             address = f"[{host}]" if ":" in host else host
             note("serving", url=f"http://{address}:{watch.serve(port, host)}/")
-        while not stops and not source.finished:
-            if (block := source.read()) is None:
-                watch._require_working()
-                time.sleep(0 if source.finished else 0.05)
-            else:
-                watch._take(block.lines, block.position and json.dumps(block.position), block.first_line)
-    print(render(watch.windows(), None, as_json, None, watch.status()))
+        feed(watch, {ONLY: source}, lambda: bool(stops))
+    show(render(watch.windows(), None, as_json, None, watch.status()))
 
 
 @contextmanager
@@ -120,14 +128,3 @@ def _warnings_in_the_log() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: note("warning", message=str(message))
         yield
-
-
-def _source(file: str, position: Any, follow: bool, resumable: bool) -> Any:
-    from fourfold.monitor.sources.log_file import Log
-    from fourfold.monitor.sources.pipe import Pipe
-
-    if file == "-":
-        return Pipe(os.dup(sys.stdin.fileno()), "standard input")
-    if os.path.exists(file) and not stat.S_ISREG(os.stat(file).st_mode):
-        return Pipe(os.open(file, os.O_RDONLY | os.O_NONBLOCK), file)
-    return Log(file, position, follow=follow, resumable=resumable)

@@ -22,9 +22,9 @@ HtmlOption = Annotated[str | None, option("--html", "FILE", "Also write the repo
 
 def render(state: Any, metrics: list[str] | None, as_json: bool, html: str | None, status: Any = None) -> str:
     """The report to print, with a monitor's `status` if given. A page that is asked for is written too."""
-    result = report(state, *metrics or ())
     if status is not None:
-        return _with_status(result, status, as_json, html)
+        return _with_status(state, metrics or [], status, as_json, html)
+    result = report(state, *metrics or ())
     text = json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result)
     if html is not None:
         result.save(html)
@@ -39,12 +39,15 @@ def show(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
 
 
-def _with_status(result: Any, status: dict[str, Any], as_json: bool, html: str | None) -> str:
-    from fourfold.monitor.snapshots import in_words
+def _with_status(
+    state: Any, metrics: list[str], status: dict[str, Any], as_json: bool, html: str | None
+) -> str:
+    from fourfold.monitor.snapshots import in_words, page_of, report_of
 
+    result = report_of(state, status, metrics)
     counters, alerts = in_words(status)
     if html is not None:
-        write_atomically(html, result._page(counters=counters, alerts=alerts).encode())
+        write_atomically(html, page_of(result, status).encode())
     if as_json:
         return json.dumps(result.to_dict() | {"monitor": status}, allow_nan=False)
     lines = [f"{name}: {value}" for name, value in counters.items()] + [f"Firing: {line}" for line in alerts]

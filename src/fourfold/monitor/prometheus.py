@@ -1,4 +1,4 @@
-"""Accumulators and monitors as Prometheus metrics."""
+"""Accumulators as Prometheus metrics."""
 
 import json
 import math
@@ -11,7 +11,6 @@ from typing import Any
 from fourfold._errors import InputError, needs_extra, show
 from fourfold.accumulators.interface import (
     Accumulator,
-    Clock,
     Leaf,
     Parts,
     by_slice,
@@ -20,15 +19,11 @@ from fourfold.accumulators.interface import (
     overall,
     spec,
 )
-from fourfold.inputs.times import SECOND, read_span
+from fourfold.inputs.times import read_span
 from fourfold.metrics.intervals import UNDEFINED, wilson
 from fourfold.metrics.names import parse
-from fourfold.monitor.alerts.firing import Alerts
-from fourfold.monitor.events.fields import with_settled_labels
 from fourfold.monitor.shares import class_counts, is_of_one_class, positive_of, trials
 
-_HOUR = 3600 * SECOND
-_FIRING_SLICES = 100  # Series for each rule.
 _HELP = {
     "metric": "A classification metric; NaN where it is undefined.",
     "metric_low": "The lower end of the metric's 95% interval.",
@@ -99,7 +94,7 @@ class Collector:
             return {None: held.copy()}
 
     def _families(self, views: dict[str | None, Any], more: Iterable[str] = ()) -> Iterator[Any]:
-        out, held = _Families(self._prefix), self._accumulator
+        out, held = Families(self._prefix), self._accumulator
         out.counter("skipped_rows", "Rows left out because a value was missing.", held.skipped)
         if self._spans:
             out.counter("expired_rows", "Rows that came too late or have left the windows.", held.expired)
@@ -120,13 +115,13 @@ class Collector:
             else:
                 largest = _largest_windowed_slices(view, fitting, names, total)
             for key, count, figures in largest:
-                out.figures("slice_", count, figures, labels | {"slice": _spell(key)})
+                out.figures("slice_", count, figures, labels | {"slice": spell_key(key)})
             omitted = max(len(view) - fitting, 0)
             out.gauge("slices_omitted", "Slices left out by the cap on series.", omitted, labels)
         return iter(out.families.values())
 
 
-class _Families:
+class Families:
     def __init__(self, prefix: str) -> None:
         with needs_extra("monitor"):
             from prometheus_client import Metric
@@ -213,60 +208,7 @@ def _is_quick(name: str) -> bool:
     )
 
 
-def _spell(key: Any) -> str:
+def spell_key(key: Any) -> str:
     """A key as a label's value: text as it is, anything else as JSON, and no two keys alike."""
     plain = isinstance(key, str) and key not in ("", "null") and not key.startswith('"')
     return (key if plain else json.dumps(key, ensure_ascii=False)).encode(errors="backslashreplace").decode()
-
-
-def window_families(windows: Accumulator, clock: Clock, alerts: Alerts) -> Callable[[], Iterator[Any]]:
-    """Take the totals of a monitor's spans now. The result measures them, and needs no lock."""
-    kept = clock.every * clock.keep
-    hourly = not _HOUR % clock.every and kept >= _HOUR
-    collector = Collector(
-        windows, over=[*(rule.span for rule in alerts.rules), *["1h"] * hourly, clock.spell(kept)]
-    )
-    views = collector._views()
-    return lambda: collector._families(
-        {window: with_settled_labels(view) for window, view in views.items()},
-        [rule.name for rule in alerts.rules],
-    )
-
-
-def status_families(
-    status: dict[str, Any], newest: int | None, alerts: Alerts, by: list[str]
-) -> Iterator[Any]:
-    """A monitor's counters and alerts. `newest` is the tick at which its newest bucket starts."""
-    out = _Families("fourfold")
-    out.counter("events", "Events read, good or bad.", status["events"])
-    for cause, count in status["bad"].items():
-        out.counter("bad_events", "Events left out, by cause.", count, {"cause": cause})
-    out.counter("overflow_rows", "Rows put in one slice because there were too many.", status["overflow"])
-    if newest is not None:
-        start = newest / SECOND
-        out.gauge(
-            "newest_bucket_timestamp_seconds", "When the newest bucket with labelled rows began.", start
-        )
-    if join := status["join"]:
-        coverage = float("nan") if join["coverage"] is None else join["coverage"]
-        out.gauge("label_coverage_ratio", "The share of predictions that are labelled so far.", coverage)
-        out.counter("predictions", "Distinct predictions.", join["predictions"])
-        out.counter("pairs", "Predictions that met their label.", join["pairs"])
-        out.counter("duplicates", "Events that repeat an earlier one.", join["duplicates"])
-        out.counter("conflicts", "Labels that differ from the first for their id.", join["conflicts"])
-        for side in ("predictions", "labels"):
-            labels = {"side": side}
-            out.gauge(
-                "waiting_events", "Events that wait for their other half.", join[f"waiting_{side}"], labels
-            )
-            out.counter(
-                "unmatched_events", "Events that expired unmatched.", join[f"unmatched_{side}"], labels
-            )
-    for rule in [alerts.silence_text, *(rule.text for rule in alerts.rules)]:
-        places = [alert["slice"] for alert in status["alerts"] if alert["rule"] == rule]
-        out.gauge("alert", "1 while the rule is firing overall, and else 0.", None in places, {"rule": rule})
-        for place in [place for place in places if place][:_FIRING_SLICES]:
-            key = [place[field] for field in by]
-            labels = {"rule": rule, "slice": _spell(key if len(key) > 1 else key[0])}
-            out.gauge("slice_alert", "1 while the rule is firing in a slice, and else absent.", 1, labels)
-    yield from out.families.values()

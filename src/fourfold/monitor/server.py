@@ -1,17 +1,19 @@
-"""A monitor's port: the live page, /metrics and /healthz."""
+"""A monitor's port: the live page, /metrics, /status and /healthz."""
 
+import json
 import socket
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 
-from fourfold import Accumulator
+from fourfold import Windowed
 from fourfold._errors import needs_extra
-from fourfold.monitor.snapshots import in_words
-from fourfold.reporting import report
+from fourfold.monitor.notes import note
+from fourfold.monitor.snapshots import page_of, report_of
 
 with needs_extra("monitor"):
     from prometheus_client import generate_latest
@@ -23,16 +25,46 @@ class Content(NamedTuple):
     """Where the server gets what it shows."""
 
     collector: Any
-    snapshot: Callable[[], tuple[Accumulator, dict[str, Any]]]
+    status: Callable[[], dict[str, Any]]
+    snapshot: Callable[[], tuple[Windowed[Any], dict[str, Any]]]
     """The windows and the status of one moment."""
     is_healthy: Callable[[], bool]
 
 
+class Shared:
+    """A rendering that all who ask for it while it is under way get together."""
+
+    def __init__(self, render: Callable[[], bytes]) -> None:
+        self._render, self._lock = render, threading.Lock()
+        self._under_way: Future[bytes] | None = None
+
+    def __call__(self) -> bytes:
+        with self._lock:
+            first = self._under_way is None
+            result = self._under_way = self._under_way or Future()
+        if first:
+            try:
+                body = self._render()
+            except BaseException as error:
+                self._under_way = None
+                result.set_exception(error)
+            else:
+                self._under_way = None
+                result.set_result(body)
+        return result.result()
+
+
 class Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
+    request_queue_size = 64
 
     def __init__(self, content: Content, host: str, port: int) -> None:
         self.content = content
+        self.pages = {
+            "/": ("text/html", Shared(self._page)),
+            "/metrics": ("text/plain; version=0.0.4", Shared(lambda: generate_latest(content.collector))),
+            "/status": ("application/json", Shared(lambda: json.dumps(content.status()).encode())),
+        }
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -44,6 +76,15 @@ class Server(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that goes away is no news, and nothing but JSON may reach standard error."""
+        if not isinstance(error := sys.exception(), OSError):
+            note("warning", message=f"a request failed: {error!r}")
+
+    def _page(self) -> bytes:
+        windows, status = self.content.snapshot()
+        return page_of(report_of(windows, status), status, _REFRESH_SECONDS).encode()
+
 
 class _Handler(BaseHTTPRequestHandler):
     server: Server
@@ -51,28 +92,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         code, kind, body = self._answer(self.path.partition("?")[0], self.server.content)
-        with suppress(ConnectionError):
-            self.send_response(code)
-            self.send_header("Content-Type", f"{kind}; charset=utf-8")
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Cache-Control", "no-store")
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
+        self.send_response(code)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
 
     do_HEAD = do_GET
 
     def _answer(self, path: str, content: Content) -> tuple[int, str, bytes]:
         if path == "/healthz":
             return (200, "text/plain", b"ok\n") if content.is_healthy() else (503, "text/plain", b"failed\n")
-        if path == "/metrics":
-            return 200, "text/plain; version=0.0.4", generate_latest(content.collector)
-        if path != "/":
-            return 404, "text/plain", b"There are /, /metrics and /healthz.\n"
-        windows, status = content.snapshot()
-        counters, alerts = in_words(status)
-        page = report(windows)._page(refresh=_REFRESH_SECONDS, counters=counters, alerts=alerts)
-        return 200, "text/html", page.encode()
+        if path not in self.server.pages:
+            return 404, "text/plain", b"There are /, /metrics, /status and /healthz.\n"
+        kind, render = self.server.pages[path]
+        return 200, kind, render()
 
     def log_message(self, format: str, *args: Any) -> None:
         """Standard error is for the monitor's JSON lines."""

@@ -4,36 +4,40 @@ import json
 import operator
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
-from itertools import islice, pairwise
 from time import monotonic
 from typing import Any, Self
 
-import numpy as np
-
-from fourfold import Sliced, Windowed
+from fourfold import Windowed
 from fourfold._errors import InputError, show
-from fourfold.accumulators.interface import Accumulator, buckets, description, leave_out, lock, spec
-from fourfold.inputs.times import read_span
-from fourfold.monitor.alerts.firing import Alerts
-from fourfold.monitor.events.fields import ABSENT, with_settled_labels
-from fourfold.monitor.events.join import Join
-from fourfold.monitor.events.parsing import Bad
-from fourfold.monitor.events.reader import CAUSES, EventReader, Events, Fields
-from fourfold.monitor.events.recorder import Recorder
+from fourfold.accumulators.interface import (
+    Accumulator,
+    add_buckets,
+    bucket_states,
+    buckets,
+    leave_out,
+    lock,
+    part_count,
+)
+from fourfold.monitor import reduction
+from fourfold.monitor.counting import Counting
+from fourfold.monitor.events.fields import with_settled_labels
+from fourfold.monitor.events.reader import Fields
+from fourfold.monitor.exposition import exposition
 from fourfold.monitor.notes import log, note
-from fourfold.monitor.prometheus import status_families, window_families
+from fourfold.monitor.settings import Settings
 from fourfold.monitor.snapshots import summary
 from fourfold.monitor.store import Saved, Store, plain_failures
+from fourfold.monitor.webhook import Outbox, Receiver
 from fourfold.state.files import PathLike
 
 COMMIT_SECONDS = 1.0
 LOOK_SECONDS = 10.0
+ONLY = ""
+"""The name of a monitor's one source, whatever file that is from run to run."""
 _BATCH = 1 << 15
-_LOGGED = 5  # Bad events of each cause.
 
 
 class Monitor:
@@ -46,9 +50,14 @@ class Monitor:
         id: The field that ties a label to its prediction, if they come as separate events.
         by: The field or fields to slice by.
         every, keep: As in `Windowed`. An unmatched event waits for `keep`.
+        settle: Count a prediction this long after its time, with the last label that came by then.
+        default_label: What a prediction counts with if no label came by then.
+        model: The field that names the model. Each is a slice, and one label serves all of an id's.
+        weight: The field that holds a row's weight.
         db: The SQLite file to commit to and resume from. Without it, nothing outlives the process.
         alerts: Rules such as "recall < 0.9 over 1h" and "silent for 10m".
         on_alert: Called with a dict whenever an alert fires or resolves.
+        webhook: A URL to post each such dict to, until it is taken.
         max_slices: Keys beyond this many are counted together, in the slice "(other)".
 
     >>> import fourfold as ff
@@ -73,28 +82,37 @@ class Monitor:
         alerts: Iterable[str] = (),
         on_alert: Callable[[dict[str, Any]], object] | None = None,
         max_slices: int = 1000,
+        settle: str | timedelta | None = None,
+        default_label: Any = None,
+        model: str | None = None,
+        weight: str | None = None,
+        webhook: str | None = None,
     ) -> None:
-        self._fields = Fields(y_true, y_pred, time, id, [by] if isinstance(by, str) else [*dict.fromkeys(by)])
-        self._reader = EventReader(self._fields, template)
-        read_span(every, "every")  # Unlike Windowed, a monitor takes no steps.
-        room = (spec(Sliced(template, max_slices=max_slices)).max_slices or 0) + 1
-        held: Any = Sliced(template, max_slices=room) if self._fields.by else template
-        self._windows: Windowed[Any] = Windowed(held, every=every, keep=keep)
-        clock = spec(self._windows).clock
-        assert clock is not None
-        self._clock = clock
-        self._alerts, self._on_alert = Alerts(alerts, self._windows, clock, self._fields.by), on_alert
+        sliced_by = dict.fromkeys([*([by] if isinstance(by, str) else by), *[model] * (model is not None)])
+        self._settings = Settings(
+            template,
+            Fields(y_true, y_pred, time, id, list(sliced_by), model, weight),  # type: ignore[arg-type]
+            every=every,
+            keep=keep,
+            settle=settle,
+            default_label=default_label,
+            alerts=alerts,
+            max_slices=max_slices,
+        )
+        receiver, self._on_alert = None if webhook is None else Receiver(webhook), on_alert
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._failure: BaseException | None = None
-        self._logged: Counter[str] = Counter()
         self._servers: list[Any] = []
+        self._outbox: Outbox | None = None
         self._unsaved = False
-        self._unjudged = True  # A crash may have come between a commit and the next look.
-        self._heard = monotonic()
+        self._heard = self._fed = monotonic()
         self._next_commit, self._next_look = self._heard + COMMIT_SECONDS, self._heard + LOOK_SECONDS
         self._store = Store(db)
         try:
             self._resume(self._store.saved)
+            if receiver is not None:
+                self._outbox = Outbox(self._store.connection, receiver)
+                weakref.finalize(self, self._outbox.stop)
         except BaseException:
             self._store.close()
             raise
@@ -109,12 +127,12 @@ class Monitor:
             raise InputError("update takes a list of events. Pass one event as [event]")
         if hasattr(events, "columns"):  # Iterating over it would give its columns, each a bad event.
             raise InputError("update takes a list of events, not a table. Pass its rows as dicts")
-        self._take(list(events), _position_text(position), None)
+        self._take(list(events), {ONLY: _checked(position)}, None)
 
     @property
     def position(self) -> Any:
         """The last position given to `update`; after a restart, the last one committed. At first None."""
-        return json.loads(self._position)
+        return json.loads(json.dumps(self._positions.get(ONLY)))
 
     def windows(self) -> Windowed[Any]:
         """A copy of the windows. Each is like the template, or with `by` a `Sliced` of it."""
@@ -123,24 +141,23 @@ class Monitor:
     def status(self) -> dict[str, Any]:
         """The counters and the firing alerts, as JSON values."""
         with self._lock:
-            return summary(self._progress(), self._windows)
+            return summary(self._saved())
 
     def serve(self, port: int, host: str = "127.0.0.1") -> int:
-        """Serve a live page, /metrics and /healthz until `close`. Returns the port, which 0 leaves open."""
+        """Serve a live page, /metrics, /status and /healthz until `close`. Returns the port; 0 picks one."""
         from fourfold.monitor.server import Content, Server
 
         self._require_working()
-        self._servers.append(Server(Content(self, self._snapshot, lambda: self._failure is None), host, port))
+        self._servers.append(
+            Server(Content(self, self.status, self._snapshot, lambda: self._failure is None), host, port)
+        )
         return int(self._servers[-1].server_address[1])
 
     def collect(self) -> Iterator[Any]:
         """What /metrics shows. It makes the monitor a collector for a `prometheus_client` registry."""
         with self._lock:
-            status, kept = self.status(), buckets(self._windows)
-            measure = window_families(self._windows, self._clock, self._alerts)
-        yield from measure()
-        newest = kept[-1] * self._clock.every if kept else None
-        yield from status_families(status, newest, self._alerts, self._fields.by)
+            measure = exposition(self._settings, self._counting, self.status())
+        return measure()
 
     def commit(self) -> None:
         """Make everything so far durable now. Otherwise that happens about once a second."""
@@ -156,10 +173,11 @@ class Monitor:
                 return
             try:
                 with self._changing():
-                    self._look()
-                    self._commit()
+                    self._finish()
             finally:
                 self._closed.set()
+                if self._outbox is not None:
+                    self._outbox.stop()
                 self._store.close()
 
     def __enter__(self) -> Self:
@@ -170,146 +188,115 @@ class Monitor:
             self.close()
 
     def _snapshot(self) -> tuple[Windowed[Any], dict[str, Any]]:
+        """The windows, as finely as a page shows them, and the status."""
         with self._lock:
-            return self.windows(), self.status()
+            status, held = self.status(), buckets(self._windows)
+            if part_count(self._windows) <= reduction.SMALL or not held:
+                return self.windows(), status
+        return with_settled_labels(reduction.coarsened(self._windows, held)), status
 
     def _resume(self, saved: Saved | None) -> None:
-        progress: dict[str, Any] = {}
+        settings, store = self._settings, self._store
+        self._windows, ledger, progress, forgotten = settings.windows.empty(), settings.new_ledger(), {}, 0
         if saved is not None:
-            self._require_same_settings(saved)
-            self._windows += saved.windows
-            progress, self._store.saved = saved.progress, None
-        self._position = json.dumps(progress.get("position"))
-        self._newest: int | None = progress.get("clock")
-        self._events: int = progress.get("events", 0)
-        self._bad = dict.fromkeys(CAUSES, 0) | progress.get("bad", {})
-        self._alerts.restore(progress.get("alerts", []))
-        self._recorder = Recorder(
-            self._windows, self._clock, self._fields.by, self._reader.labels.discovered, progress
-        )
-        self._join = None
-        if self._fields.id is not None:
-            self._join = Join(self._store.connection, self._clock.keep, progress.get("join"))
-        if saved is None:
-            self.commit()
-        self._store.start()
-
-    def _require_same_settings(self, saved: Saved) -> None:
-        theirs = saved.fields | description(saved.windows)["settings"]
-        ours = self._fields._asdict() | description(self._windows)["settings"]
-        while (name := next((name for name in ours if theirs.get(name) != ours[name]), None)) == "template":
-            theirs, ours = (
-                {"the accumulator": side[name]["type"]} | side[name]["settings"] for side in (theirs, ours)
-            )
-        if name is not None:
-            spare = name == "max_slices"  # The slice of the overflow.
-            there, here = (side[name] - 1 if spare else side.get(name) for side in (theirs, ours))
-            raise InputError(
-                f"{self._store.path} was made with other settings: {name} is {show(there)} there and "
-                f"{show(here)} here. Use the same, or another database"
-            )
-
-    def _progress(self) -> dict[str, Any]:
-        own = {"position": self.position, "clock": self._newest, "events": self._events, "bad": self._bad}
-        own |= {"join": self._join and self._join.dump(), "alerts": self._alerts.dump()}
-        return own | self._recorder.dump()
-
-    def _take(self, items: list[Any], position: str | None, first_line: int | None) -> None:
-        """`update`, for a source that numbers its lines."""
+            settings.require_same(saved.fields, saved.windows, store.path)
+            old, ledger, progress, store.saved = saved.windows, saved.ledger, saved.progress, None
+            if ledger.keep == settings.clock.keep:
+                self._windows = old
+            else:
+                for bucket in buckets(old):
+                    add_buckets(self._windows, bucket_states(old, [bucket]).items())
+                leave_out(self._windows, expired=old.expired, dropped=old.dropped)
+                forgotten = ledger.keep + (settings.settle or 0)
+                ledger.lengthen(settings.clock.keep)
+        self._positions: dict[str, Any] = progress.get("positions", {})
+        self._gaps: int = progress.get("gaps", 0)
+        self._counting = counting = Counting(settings, store.connection, self._windows, ledger, progress)
         with self._changing():
-            rest = iter(items)
-            line = self._events + 1 if first_line is None else first_line
-            while batch := list(islice(rest, _BATCH)):
-                events, bad = self._reader.read(batch, line, self._clock)
-                self._events += len(batch)
-                self._reject(bad, batch, line)
-                expired, dropped = 0, sum(problem.cause == "future" for problem in bad.values())
-                with nullcontext() if self._join is None else self._join.holding(events.ids):
-                    for run in self._runs(events):
-                        pairs, stale = (run, 0) if self._join is None else self._join.match(run, self._newest)
-                        expired += stale
-                        if self._newest is not None and len(pairs):
-                            self._reject(self._recorder.add(pairs, self._newest), batch, line)
-                            self._unjudged = True
-                if expired or dropped:
-                    leave_out(self._windows, expired=expired, dropped=dropped)
-                if len(events):
+            if forgotten and counting.join is not None and counting.clock is not None:
+                counting.join.forget(
+                    counting.clock - forgotten
+                )  # Or those that have expired would wait again.
+            if forgotten or store.rewrites:
+                self._commit()
+        store.start()
+
+    def _saved(self) -> Saved:
+        progress = self._counting.dump() | {"positions": self._positions, "gaps": self._gaps}
+        progress["undelivered"] = 0 if self._outbox is None else len(self._outbox)
+        return Saved(self._settings.dump(), progress, self._windows, self._counting.ledger)
+
+    def _take(
+        self, items: list[Any], positions: dict[str, Any], first_line: int | None, gaps: int = 0
+    ) -> None:
+        """`update`, for sources that have names and number their lines."""
+        with self._changing():
+            line = self._counting.events + 1 if first_line is None else first_line
+            for start in range(0, len(items), _BATCH):
+                self._fed = monotonic()
+                if self._counting.take(items[start : start + _BATCH], line + start):
                     self._heard = monotonic()
-                    self._alerts.set_silent(False)
-                line += len(batch)
-            self._unsaved |= bool(items) or position not in (None, self._position)
-            self._position = position or self._position
+                    self._counting.alerts.set_silent(False)
+            moved = self._positions | {name: at for name, at in positions.items() if at is not None}
+            self._unsaved |= bool(items or gaps) or moved != self._positions
+            self._positions, self._gaps = moved, self._gaps + gaps
             self._do_what_is_due()
-
-    def _runs(self, events: Events) -> Iterator[Events]:
-        """Cut the events where a new bucket begins, and move the clock on there.
-
-        Expiry and alerts thus fall between the same two events however the stream is batched, which is
-        why a restarted run ends as an unbroken one does.
-        """
-        clocks = np.maximum.accumulate(
-            np.r_[ABSENT if self._newest is None else self._newest, events.buckets]
-        )
-        for start, stop in pairwise(sorted({0, *np.flatnonzero(np.diff(clocks)).tolist(), len(events)})):
-            if clocks[stop] != clocks[start]:
-                self._look()
-                before, self._newest = self._newest, int(clocks[stop])
-                self._recorder.advance(self._newest)
-                if self._join is not None:
-                    self._join.advance(before, self._newest)
-            yield events[start:stop]
-
-    def _reject(self, bad: dict[int, Bad], batch: list[Any], first_line: int) -> None:
-        for line, problem in bad.items():
-            if problem.cause == "blank":
-                self._events -= 1
-                continue
-            if problem.cause != "future":
-                self._bad[problem.cause] += 1
-            self._logged[problem.cause] += 1
-            if self._logged[problem.cause] <= _LOGGED:
-                item = batch[line - first_line]
-                text = item[:200].decode(errors="replace") if isinstance(item, bytes) else str(item)[:200]
-                note("bad_event", cause=problem.cause, line=line, message=problem.detail, text=text)
 
     def _do_what_is_due(self) -> None:
         if monotonic() >= self._next_look:
-            self._look()
+            self._counting.look()
+            self._next_look = monotonic() + LOOK_SECONDS
         self._announce()
         if self._unsaved and monotonic() >= self._next_commit:
             self._commit()
 
     def _tick(self) -> None:
         with self._changing():
-            if monotonic() - self._heard >= self._alerts.silence:
-                self._alerts.set_silent(True)
+            if monotonic() - self._heard >= self._counting.alerts.silence:
+                self._counting.alerts.set_silent(True)
+            if monotonic() - self._fed >= LOOK_SECONDS:
+                self._unsaved |= self._counting.conclude()
+            self._unsaved |= self._outbox is not None and self._outbox.record()
             self._do_what_is_due()
 
-    def _look(self) -> None:
-        if self._unjudged:
-            self._alerts.look()
-        self._unjudged, self._next_look = False, monotonic() + LOOK_SECONDS
+    def _finish(self) -> None:
+        self._counting.conclude(forever=self._store.path is None)
+        if held := len(self._counting.jumps.held):
+            message = (
+                f"the time jumps by more than keep; {held:,} events wait for more to confirm or refute it"
+            )
+            note("warning", message=message)
+        self._counting.look()
+        if self._outbox is not None:
+            self._commit()
+            self._outbox.finish()
+            self._outbox.record()
+        self._commit(last=True)
 
     def _announce(self) -> None:
         """Before the commit, so that a crash can repeat a change but never lose one."""
-        changes, self._alerts.changes = self._alerts.changes, []
+        alerts = self._counting.alerts
+        changes, alerts.changes = alerts.changes, []
         for change in changes:
             self._unsaved, self._next_commit = True, 0.0
             note("alert", **change)
+            if self._outbox is not None:
+                self._outbox.put(change)
             try:
                 if self._on_alert is not None:
                     self._on_alert(json.loads(json.dumps(change)))
             except Exception:
                 log.exception("%s", json.dumps({"event": "warning", "message": "on_alert failed"}))
 
-    def _commit(self) -> None:
+    def _commit(self, last: bool = False) -> None:
         self._announce()
-        start = monotonic()
+        start, counting = monotonic(), self._counting
         if self._store.path is not None:
-            self._store.commit(
-                Saved(self._fields._asdict(), self._progress(), self._windows), self._recorder.changed
-            )
-        self._recorder.changed.clear()
+            self._store.commit(self._saved(), counting.recorder.changed, last)
+        counting.recorder.changed.clear()
+        counting.ledger.changed.clear()
+        if self._outbox is not None:
+            self._outbox.committed()
         # However large the state, commits take no more than a tenth of the time.
         self._unsaved, self._next_commit = False, monotonic() + max(COMMIT_SECONDS, 9 * (monotonic() - start))
 
@@ -341,10 +328,10 @@ def _keep_time(reference: "weakref.ref[Monitor]", closed: threading.Event) -> No
             reference()._tick()  # type: ignore[union-attr]
 
 
-def _position_text(position: Any) -> str | None:
+def _checked(position: Any) -> Any:
     with suppress(TypeError, ValueError):
-        if json.loads(text := json.dumps(position, default=operator.index)) == position:
-            return None if position is None else text
+        if (copy := json.loads(json.dumps(position, default=operator.index))) == position:
+            return copy
     raise InputError(
         f"position is {show(position)}, which would not come back from JSON as it is. "
         "Use numbers, strings, lists, and dicts whose keys are strings"

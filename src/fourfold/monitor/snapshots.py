@@ -1,13 +1,21 @@
 """One moment of a monitor, for those who look on: from a running one, or from its database."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fourfold import Windowed
+from fourfold.accumulators.interface import spec
+from fourfold.inputs.times import SECOND
 from fourfold.monitor.alerts.firing import firing
 from fourfold.monitor.events import join
-from fourfold.monitor.events.fields import with_settled_labels
-from fourfold.monitor.events.recorder import OTHER
-from fourfold.monitor.store import load
+from fourfold.monitor.events.fields import label_doubts, with_settled_labels
+from fourfold.monitor.events.reader import CAUSES
+from fourfold.monitor.ledger import OVERFLOW, coverage
+from fourfold.monitor.store import Saved, load
+from fourfold.reporting.document import Report, web_page
+from fourfold.reporting.stream import Coverage, Stream
 from fourfold.state.files import PathLike
 
 _JOIN_WORDS = {
@@ -17,6 +25,14 @@ _JOIN_WORDS = {
     "unmatched_labels": "Labels that expired unmatched",
     "duplicates": "Duplicates",
     "conflicts": "Conflicting labels",
+    "defaulted": "Predictions given the default label",
+    "late_labels": "Labels that came after settling",
+}
+_IF_ANY = {
+    "overflow": f"Rows put in the slice {OVERFLOW}",
+    "gaps": "Places where lines may be lost",
+    "held": "Events held at a jump of the time",
+    "undelivered": "Changes that the webhook has not taken",
 }
 
 
@@ -41,19 +57,56 @@ def status(path: PathLike) -> dict[str, Any]:
 def snapshot(path: PathLike) -> tuple[Windowed[Any], dict[str, Any]]:
     """`read` and `status` of one and the same commit."""
     saved = load(path)
-    return with_settled_labels(saved.windows), summary(saved.progress, saved.windows)
+    return with_settled_labels(saved.windows), summary(saved)
 
 
-def summary(progress: dict[str, Any], windows: Windowed[Any]) -> dict[str, Any]:
+def summary(saved: Saved) -> dict[str, Any]:
+    progress, windows = saved.progress, saved.windows
+    events, bad, dropped = progress["events"], dict.fromkeys(CAUSES, 0) | progress["bad"], windows.dropped
+    doubts = label_doubts([label for label, _ in progress["labels"]])
+    if events and sum(bad.values()) + dropped >= events:
+        causes = bad | {"future": dropped}
+        cause = max(causes, key=causes.__getitem__)
+        doubts.insert(0, f"no event is good. The commonest cause is {cause}: {causes[cause]:,} of {events:,}")
     return {
-        "events": progress["events"],
-        "bad": dict(progress["bad"]),
-        "dropped": windows.dropped,
+        "events": events,
+        "bad": bad,
+        "dropped": dropped,
         "expired": windows.expired,
         "overflow": progress["overflow"],
+        "gaps": progress["gaps"],
+        "held": len(progress["jumps"]["held"][0]) if "jumps" in progress else 0,
+        "undelivered": progress.get("undelivered", 0),
+        "doubts": doubts,
         "join": progress["join"] and join.summary(progress["join"]),
+        "coverage": progress["join"] and _coverage(saved),
         "alerts": firing(progress["alerts"]),
     }
+
+
+def _coverage(saved: Saved) -> dict[str, Any]:
+    clock = spec(saved.windows).clock
+    assert clock is not None
+    held, cells = saved.ledger.kept()
+    counts = coverage(cells).astype(np.int64)
+    rows = zip((held * clock.every / SECOND).tolist(), counts.tolist(), strict=True)
+    return Coverage(*counts.sum(0).tolist()).as_json() | {"buckets": [[start, *four] for start, four in rows]}
+
+
+def report_of(windows: Windowed[Any], status: dict[str, Any], names: Sequence[str] = ()) -> Report:
+    """A report that knows the stream's doubts and coverage."""
+    labelled = None
+    if status["coverage"] is not None:
+        rows = np.reshape(status["coverage"]["buckets"], (-1, 5))
+        labelled = np.rint(rows * [SECOND, 1, 1, 1, 1]).astype(np.int64)
+    doubts = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in status["doubts"]]
+    return Report(windows, names, Stream(doubts, labelled))
+
+
+def page_of(report: Report, status: dict[str, Any], refresh: int = 0) -> str:
+    counters, alerts = in_words(status)
+    misleads = status["doubts"] and not alerts  # To say that none is firing would pass for an all-clear.
+    return web_page(report, refresh=refresh, counters=counters, alerts=None if misleads else alerts)
 
 
 def in_words(status: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
@@ -65,15 +118,15 @@ def in_words(status: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
         "Events read": f"{status['events']:,}",
         "Bad events": f"{sum(status['bad'].values()):,}" + (causes and f" ({causes})"),
     }
-    if status["overflow"]:
-        counters[f"Rows put in the slice {OTHER}"] = f"{status['overflow']:,}"
+    counters |= {words: f"{status[name]:,}" for name, words in _IF_ANY.items() if status[name]}
     if joined := status["join"]:
         share = "" if joined["coverage"] is None else f" ({joined['coverage']:.1%})"
         counters["Predictions labelled so far"] = f"{joined['pairs']:,} of {joined['predictions']:,}{share}"
-        counters |= {words: f"{joined[name]:,}" for name, words in _JOIN_WORDS.items()}
+        counters |= {words: f"{joined[name]:,}" for name, words in _JOIN_WORDS.items() if name in joined}
     lines = []
     for alert in status["alerts"]:
         place = ", ".join(f"{field} {key!r}" for field, key in (alert["slice"] or {}).items())
         value = "" if alert["value"] is None else f", when it was {alert['value']:.3g}"
+        value += " from {} to {}".format(*alert["span"]) if value and alert["span"] else ""
         lines.append(f"{alert['rule']}{place and ' in '}{place}, since {alert['time']}{value}")
     return counters, lines

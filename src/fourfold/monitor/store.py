@@ -1,8 +1,10 @@
 """The monitor's SQLite database. docs/monitoring.md describes the schema."""
 
 import json
+import marshal
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -11,28 +13,42 @@ from typing import Any, NamedTuple
 from fourfold import Windowed, from_bytes
 from fourfold._errors import InputError, MergeError, StateError
 from fourfold.accumulators.interface import add_buckets, bucket_states, buckets, spec, without_buckets
+from fourfold.monitor import migration
+from fourfold.monitor.ledger import Ledger
 from fourfold.state.files import PathLike
 from fourfold.state.format import require
 
 APPLICATION = 0x34464C44  # "4FLD"
-VERSION = 1
+VERSION = 2
+LABELLED, LEDGER = "labelled", "ledger"
+"""The series in the table of buckets."""
 
-_SCHEMA = f"""
-BEGIN;
-PRAGMA application_id = {APPLICATION};
-PRAGMA user_version = {VERSION};
-CREATE TABLE monitor (fields TEXT NOT NULL, progress TEXT NOT NULL, windows BLOB NOT NULL);
-CREATE TABLE buckets (bucket INTEGER PRIMARY KEY, state BLOB NOT NULL);
-CREATE TABLE events (id TEXT PRIMARY KEY, bucket INTEGER NOT NULL, truth, pred, slice TEXT) WITHOUT ROWID;
-"""
-_PROGRESS = {"position", "clock", "events", "bad", "slices", "labels", "overflow", "join", "alerts"}
+_SCHEMA = [
+    f"PRAGMA application_id = {APPLICATION}",
+    f"PRAGMA user_version = {VERSION}",
+    "CREATE TABLE monitor (fields TEXT NOT NULL, progress TEXT NOT NULL, checksum INTEGER NOT NULL, seal)",
+    "CREATE TABLE windows (series TEXT PRIMARY KEY, state BLOB NOT NULL)",
+    "CREATE TABLE buckets (series TEXT, bucket INTEGER, state BLOB NOT NULL, PRIMARY KEY (series, bucket))",
+    "CREATE TABLE IF NOT EXISTS events "
+    "(id TEXT PRIMARY KEY, bucket INTEGER NOT NULL, truth, pred, slice TEXT, weight) WITHOUT ROWID",
+    "CREATE TABLE labels (id TEXT PRIMARY KEY, bucket INTEGER NOT NULL, truth, weight, used) WITHOUT ROWID",
+    "CREATE TABLE predictions (id TEXT, bucket INTEGER, model TEXT, pred, slice TEXT, weight, done, "
+    "PRIMARY KEY (id, model)) WITHOUT ROWID",
+    "CREATE INDEX unsettled ON predictions (bucket) WHERE NOT done",
+    "CREATE TABLE outbox (number INTEGER PRIMARY KEY AUTOINCREMENT, body TEXT NOT NULL, attempts INTEGER)",
+]
+_SEALED = ("events", "labels", "predictions", "outbox")
 _CACHE_KIB = 12_000
+
+Checksums = dict[tuple[str, int], int]
+"""By series and bucket."""
 
 
 class Saved(NamedTuple):
     fields: dict[str, Any]
     progress: dict[str, Any]
     windows: Windowed[Any]
+    ledger: Ledger
 
 
 class Store:
@@ -41,6 +57,9 @@ class Store:
     def __init__(self, path: PathLike | None) -> None:
         self.path = path
         self._lock: sqlite3.Connection | None = None
+        self._checksums: Checksums = {}
+        self.rewrites = True
+        """Whether the next commit has to write every bucket: until it, the file is new or of version 1."""
         with plain_failures(path):
             # With no name, SQLite spills into a temporary file, which keeps memory bounded all the same.
             self.connection = _connect("" if path is None else _uri(path, "rwc"))
@@ -52,14 +71,23 @@ class Store:
 
     def _open(self) -> Saved | None:
         if self.path is not None:
-            _is_new(self.connection)  # Someone else's file gets no lock file beside it.
+            _version(self.connection)  # Someone else's file gets no lock file beside it.
             self._lock = _take_lock(self.path)
         self.connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         self.connection.execute("PRAGMA secure_delete = OFF")
-        if _is_new(self.connection):
-            self.connection.executescript(_SCHEMA)
-            return None
-        return _load(self.connection)
+        self.connection.execute("BEGIN")
+        version = _version(self.connection)
+        saved = _load(self.connection, version, self._checksums) if version else None
+        if version == VERSION:
+            [(seal,)] = self.connection.execute("SELECT seal FROM monitor")
+            require(seal is None or seal == _seal(self.connection), "its waiting events have changed")
+            self.rewrites = False
+            return saved
+        if version:
+            migration.make_way(self.connection)
+        for statement in _SCHEMA:
+            self.connection.execute(statement)
+        return saved
 
     def start(self) -> None:
         """Call this once there is a first commit. From here on, readers and the writer never wait."""
@@ -69,17 +97,40 @@ class Store:
             self.connection.execute("PRAGMA synchronous = FULL")
             self.connection.execute("BEGIN")
 
-    def commit(self, saved: Saved, changed: set[int]) -> None:
-        """Write the progress and the buckets that changed, in one transaction with the waiting events."""
-        windows, run = saved.windows, self.connection.execute
-        row = *(json.dumps(part, sort_keys=True) for part in saved[:2]), without_buckets(windows).to_bytes()
+    def commit(self, saved: Saved, changed: set[int], last: bool = False) -> None:
+        """Write the progress and the buckets that changed, in one transaction with the waiting events.
+
+        A checksum of those events costs a pass over them, so only the `last` commit has one.
+        """
+        windows, ledger, run = saved.windows, saved.ledger, self.connection.execute
+        kept, tallied = buckets(windows), ledger.buckets.tolist()
+        gone = {bucket for series, bucket in self._checksums if series == LABELLED}.difference(kept)
+        for bucket in gone:
+            self._put(LABELLED, bucket, None)
+        for bucket in kept if self.rewrites else sorted(changed.intersection(kept)):
+            self._put(LABELLED, bucket, bucket_states(windows, [bucket])[bucket].to_bytes())
+        for bucket in tallied if self.rewrites else sorted(ledger.changed):
+            self._put(LEDGER, bucket, ledger.dump(bucket))
+        fields, progress = (json.dumps(part, sort_keys=True) for part in saved[:2])
+        bare = without_buckets(windows).to_bytes()
+        checksum = _checksum(fields, progress, self._checksums)
+        run("INSERT OR REPLACE INTO windows VALUES (?, ?)", (LABELLED, bare))
         run("DELETE FROM monitor")
-        run("INSERT INTO monitor VALUES (?, ?, ?)", row)
-        run("DELETE FROM buckets WHERE bucket < ?", (min(buckets(windows), default=0),))
-        for bucket, state in bucket_states(windows, sorted(changed)).items():
-            run("INSERT OR REPLACE INTO buckets VALUES (?, ?)", (bucket, state.to_bytes()))
+        seal = _seal(self.connection) if last else None
+        run("INSERT INTO monitor VALUES (?, ?, ?, ?)", (fields, progress, checksum, seal))
         self.connection.commit()
+        self.rewrites = False
         run("BEGIN")
+
+    def _put(self, series: str, bucket: int, state: bytes | None) -> None:
+        if state is None:
+            self._checksums.pop((series, bucket), None)
+            self.connection.execute("DELETE FROM buckets WHERE series = ? AND bucket = ?", (series, bucket))
+        else:
+            self._checksums[series, bucket] = _bucket_checksum(series, bucket, state)
+            self.connection.execute(
+                "INSERT OR REPLACE INTO buckets VALUES (?, ?, ?)", (series, bucket, state)
+            )
 
     def close(self) -> None:
         """Drop whatever is not committed."""
@@ -101,13 +152,13 @@ def load(path: PathLike) -> Saved:
     # Not read-only: after a crash, the first reader has to recover the log.
     with plain_failures(path), closing(_connect(_uri(path, "rw"))) as connection:
         connection.execute("BEGIN")
-        if _is_new(connection):
+        if not (version := _version(connection)):
             raise StateError("no monitor has written to this file yet")
-        return _load(connection)
+        return _load(connection, version, {})
 
 
 def _connect(uri: str, timeout: float = 30) -> sqlite3.Connection:
-    return sqlite3.connect(uri, timeout, uri=True, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
 
 
 def _uri(path: PathLike, mode: str) -> str:
@@ -130,7 +181,8 @@ def _take_lock(path: PathLike) -> sqlite3.Connection:
     return lock
 
 
-def _is_new(connection: sqlite3.Connection) -> bool:
+def _version(connection: sqlite3.Connection) -> int:
+    """0 for a new file."""
     application, version, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
@@ -140,24 +192,58 @@ def _is_new(connection: sqlite3.Connection) -> bool:
         raise StateError(
             f"the database has version {version}; this release reads up to {VERSION}. Upgrade fourfold"
         )
-    return not tables
+    require(version > 0 or not tables, "it has no version")
+    return int(version) if tables else 0
 
 
-def _load(connection: sqlite3.Connection) -> Saved:
+def _load(connection: sqlite3.Connection, version: int, checksums: Checksums) -> Saved:
     try:
-        [(fields, progress, bare)] = connection.execute("SELECT * FROM monitor")
-        saved = Saved(json.loads(fields), json.loads(progress), from_bytes(bare))
-        require(saved.progress.keys() == _PROGRESS, "its progress is incomplete")
-        require(spec(saved.windows).keys[:1] == ("time",), "its windows are foreign")
-        rows = connection.execute("SELECT * FROM buckets")
-        add_buckets(saved.windows, ((bucket, from_bytes(state)) for bucket, state in rows))
+        return Saved(*migration.read_version_1(connection)) if version == 1 else _read(connection, checksums)
     except MergeError:
-        require(False, "a bucket is foreign")
+        problem = "a bucket is foreign"
     except StateError:
         raise
-    except (ValueError, TypeError, AttributeError) as error:
-        require(False, f"its tables are malformed ({error})")
-    return saved
+    except (ValueError, TypeError, AttributeError, LookupError, zlib.error) as error:
+        problem = f"its tables are malformed ({type(error).__name__}: {error})"
+    raise StateError(f"the database is damaged: {problem}. Restore it from a copy, or count again")
+
+
+def _read(connection: sqlite3.Connection, checksums: Checksums) -> Saved:
+    def states(series: str) -> Iterator[tuple[int, bytes]]:
+        query = "SELECT bucket, state FROM buckets WHERE series = ? ORDER BY bucket"
+        for bucket, state in connection.execute(query, (series,)):
+            checksums[series, bucket] = _bucket_checksum(series, bucket, state)
+            yield bucket, state
+
+    [(fields, progress, checksum)] = connection.execute("SELECT fields, progress, checksum FROM monitor")
+    [(bare,)] = connection.execute("SELECT state FROM windows WHERE series = ?", (LABELLED,))
+    windows = from_bytes(bare)
+    about = spec(windows)
+    require(about.keys[:1] == ("time",), "its windows are foreign")
+    assert about.clock is not None
+    add_buckets(windows, ((bucket, from_bytes(state)) for bucket, state in states(LABELLED)))
+    ledger = Ledger(about.clock.keep, json.loads(fields)["weight"] is not None)
+    ledger.restore(states(LEDGER))
+    require(checksum == _checksum(fields, progress, checksums), "its progress or its buckets have changed")
+    return Saved(json.loads(fields), json.loads(progress), windows, ledger)
+
+
+def _bucket_checksum(series: str, bucket: int, state: bytes) -> int:
+    """A state ends with the CRC-32 of the rest, so a second CRC-32 would be the same for all."""
+    return zlib.adler32(state, zlib.crc32(f"{series} {bucket}".encode()) % 65_521)
+
+
+def _checksum(fields: str, progress: str, checksums: Checksums) -> int:
+    return zlib.crc32((fields + progress).encode()) + sum(checksums.values())
+
+
+def _seal(connection: sqlite3.Connection) -> int:
+    seal = 0
+    for table in _SEALED:
+        rows = connection.execute(f"SELECT * FROM {table}")
+        while some := rows.fetchmany(1024):
+            seal = zlib.crc32(marshal.dumps(some, 2), seal)  # Later versions depend on objects' identity.
+    return seal
 
 
 @contextmanager
@@ -168,9 +254,11 @@ def plain_failures(path: PathLike | None) -> Iterator[None]:
         yield
     except StateError as error:
         raise StateError(f"{name}: {error}") from None
+    except UnicodeDecodeError:
+        raise StateError(f"{name}: the database is damaged: it holds text that is not UTF-8") from None
     except sqlite3.DatabaseError as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
+        if code in (0, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR):
             raise StateError(
                 f"{name}: this is not a monitor's database, or it is damaged ({error})"
             ) from None

@@ -13,7 +13,8 @@ import fourfold as ff
 from fourfold.accumulators.interface import Parts
 from fourfold.metrics.registry import REGISTRY
 from fourfold.monitor.alerts.evidence import share_evidence
-from fourfold.monitor.alerts.firing import evidence_to_fire, look_backs
+from fourfold.monitor.alerts.firing import evidence_to_fire
+from fourfold.monitor.alerts.judge import look_backs
 from tests.monitor.streams import T0, event, logged, watch
 from tests.monitor.test_prometheus import scrape
 
@@ -115,6 +116,7 @@ def test_only_the_slice_that_is_bad_fires_and_the_bar_rises_with_the_slices(capl
         "slice": {"c": None},
         "value": 0,
         "time": "2023-11-14T23:00:00+00:00",
+        "span": ["2023-11-14T22:05:00+00:00", "2023-11-14T23:05:00+00:00"],
     }
     assert seen == monitor.status()["alerts"] == [expected]
     assert logged(caplog, "alert") == [{"event": "alert"} | expected]

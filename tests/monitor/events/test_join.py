@@ -47,17 +47,22 @@ def test_whole_events_are_freed_of_repeats():
 @pytest.mark.parametrize(("delay", "pairs"), [(3600, 1), (3900, 0)])
 def test_an_event_waits_for_keep_and_less_than_a_bucket_more(delay, pairs):
     for first, second in permutations([(None, 1), (1, None)]):
-        _, counters = joined([event(*first, 299, id=1), event(*second, 299 + delay, id=1)], keep="1h")
+        _, counters = joined([event(*first, 299, id=1), *[event(*second, 299 + delay, id=1)] * 2], keep="1h")
         assert counters.get("pairs", 0) == pairs
         assert counters.get("unmatched_labels" if first[0] else "unmatched_predictions", 0) == 1 - pairs
 
 
 def test_a_label_needs_no_time_even_before_the_first_prediction():
-    events = [event(1, None, None, id=n) for n in (1, 2)] + [event(None, id=1), event(None, t=7200, id=3)]
+    events = [event(1, None, None, id=n) for n in (1, 2)] + [
+        event(None, id=1),
+        event(None, t=3600, id=1),
+        event(None, t=7200, id=3),
+    ]
     assert joined(events, keep="1h")[1] == {
         "coverage": 0.5,
         "predictions": 2,
         "pairs": 1,
+        "duplicates": 1,
         "unmatched_labels": 1,
         "waiting_predictions": 1,
     }
@@ -72,7 +77,9 @@ def test_a_label_needs_no_time_even_before_the_first_prediction():
     ids=["whole", "prediction first", "label first"],
 )
 def test_a_replay_is_not_counted_again_while_labels_lag_behind_the_clock(pair):
-    windows, _ = joined([*pair, event(None, t=4500, id=2), *pair, *pair], keep="1h")
+    windows, _ = joined(
+        [*pair, event(None, t=3000, id=3), event(None, t=4500, id=2), *pair, *pair], keep="1h"
+    )
     assert (windows.count, windows.expired) == (1, 2 if len(pair) == 1 else 0)
 
 

@@ -185,7 +185,7 @@ def test_a_flood_of_keys_or_labels_stays_bounded():
         counts = {key: part.count for key, part in monitor.windows().total().items()}
         assert counts == {"user 0": 2, "user 1": 1, "(other)": 998}
         assert (monitor.status()["overflow"], monitor.status()["bad"]["unknown_label"]) == (998, 100)
-        monitor.update([event(5000, 5000, 7200, c="new")])
+        monitor.update([event(5000, 5000, 7200, c="new")] * 2)
     assert list(monitor.windows().total()) == ["new"]
 
 

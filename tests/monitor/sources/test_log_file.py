@@ -10,7 +10,7 @@ import pytest
 
 import fourfold as ff
 from fourfold.monitor.events.parsing import LINE_LIMIT
-from fourfold.monitor.sources import log_file
+from fourfold.monitor.sources import log_file, rotation
 from fourfold.monitor.sources.lines import Lines
 from tests.monitor.streams import logged
 
@@ -104,7 +104,7 @@ def test_a_rotation_just_as_a_file_is_opened(tail, moment, monkeypatch):
                 tail.move(f".{number}" if number else "", f".{number + 1}")
         tail.append(f"{line}\n")
 
-    def late_open(path, real=log_file._open):
+    def late_open(path, real=rotation.open_log):
         opened.append(path)
         if len(opened) == moment:
             rotate("e")
@@ -113,7 +113,7 @@ def test_a_rotation_just_as_a_file_is_opened(tail, moment, monkeypatch):
     opened = []
     rotate("c")
     rotate("d")
-    monkeypatch.setattr(log_file, "_open", late_open)
+    monkeypatch.setattr(rotation, "open_log", late_open)
     assert tail() == ["c", "d", "e"][: 2 + (len(opened) >= moment)]
 
 
@@ -230,3 +230,42 @@ def test_an_endless_line_takes_bounded_memory_and_spares_the_next():
 def test_a_wide_encoding_is_named(encoding):
     with pytest.raises(ff.InputError, match="UTF-16"):
         Lines("events").feed("{}\n".encode(encoding))
+
+
+def test_modification_times_say_nothing_of_the_order(tail):
+    tail.move("", ".1")
+    tail.append("c\n")
+    assert tail() == ["c"]
+    packed = tail.path.with_suffix(".jsonl.2.gz")
+    packed.write_bytes(gzip.compress(tail.path.with_suffix(".jsonl.1").read_bytes()))
+    os.utime(packed, (2**31, 2**31))
+    tail.move("", ".1")
+    tail.append("d\n")
+    assert tail() == ["d"]
+
+
+def test_numbers_may_go_up(tail):
+    for number, line in enumerate("cd", 1):
+        tail.move("", f".{number}")
+        tail.append(f"{line}\n")
+    assert tail() == ["c", "d"]
+
+
+def test_a_file_that_is_gone_is_a_gap_and_those_after_it_are_read(tail, caplog):
+    tail.path.unlink()
+    tail.append("c\n", ".1")
+    tail.append("d\n")
+    assert (tail(), tail.log.gaps) == (["c", "d"], 1)
+    assert "may be lost" in logged(caplog, "warning")[0]["message"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_link_that_is_pointed_at_each_new_file(tmp_path, restarts):
+    tail, found = Follower(tmp_path / "current", restarts), []
+    for day in "1234":
+        tail.path.unlink(missing_ok=True)
+        tail.path.symlink_to(f"app-2025010{day}.log")
+        tail.append(f"{day}\n")
+        found += tail() if day in "14" else []
+    tail.close()
+    assert found == list("1234")

@@ -1,99 +1,240 @@
-"""How strongly counts speak for or against a rule."""
+"""How strongly the rows of some spans speak for or against a rule.
+
+Strength is a log-likelihood ratio: above 0 if the rule seems to hold, and below if not.
+"""
 
 import math
-from functools import cached_property
-from typing import Any
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fourfold import Confusion
 from fourfold._types import Array
-from fourfold.accumulators.interface import Parts
-from fourfold.metrics.formulas import Counts, averaged
+from fourfold.accumulators.interface import Accumulator, Parts, between, by_slice
+from fourfold.metrics.formulas import Counts
 from fourfold.metrics.intervals import z_score
+from fourfold.metrics.registry import Definition
 from fourfold.monitor.alerts.rules import Rule
-from fourfold.monitor.shares import class_counts, trials
+from fourfold.monitor.events.recorder import Recorder
+from fourfold.monitor.ledger import FN, FP, MIXED_UP, OUTCOMES, OVERALL, SQUARES, TN, TP, WEIGHTS, coverage
+from fourfold.monitor.shares import trials
 
-OVERALL = ()
-"""Stands for all the slices together. No slice has this key."""
 _FEWEST_ROWS = 30  # Below this, an interval is no guide to the tails.
+_TOLERATED = 0.02
+_ONE_OF_EACH = np.eye(OUTCOMES)
 
 
-def share_evidence(successes: float, trials: float, limit: float) -> float:
+class Spans(NamedTuple):
+    """Each is the buckets from `first` to `last`, in a slot of the ledger."""
+
+    first: Array
+    last: Array
+    slots: Array
+
+    def take(self, chosen: Any) -> "Spans":
+        return Spans(self.first[chosen], self.last[chosen], self.slots[chosen])
+
+
+def share_evidence(successes: Any, trials: Any, limit: float) -> Any:
     """The log-likelihood ratio of a share against `limit`.
 
     By Chernoff's bound, a true share of `limit` reaches `x` on one side with a chance below exp(-x), however
     few the trials. A normal approximation would raise alarms over two misses in a tiny slice.
     """
-    sides = ((successes, limit), (trials - successes, 1 - limit))
-    return sum(count * math.log(count / (trials * share)) for count, share in sides if count)
+    rows, failures = np.maximum(trials, 1e-300), trials - successes
+    hits = successes * np.log(np.maximum(successes / (rows * limit), 1e-300))
+    return hits + failures * np.log(np.maximum(failures / (rows * (1 - limit)), 1e-300))
 
 
-class Evidence:
-    """A rule's metric over one span, in every slice or else overall."""
+def overdue(cells: Array, final: Array) -> Array:
+    """The flagged rows and the others that lack a label only because their group lags behind the other.
 
-    def __init__(self, rule: Rule, parts: Parts, sliced: bool) -> None:
-        self._rule, self._parts = rule, parts
-        self._keys: list[Any] = parts.keys if sliced else [OVERALL]
-        self._places = {key: at for at, key in enumerate(self._keys)}
+    `final` is the share of each group that gets a label in the end. A lag that chance explains is none.
+    """
+    labelled, rows = (both := coverage(cells))[..., ::2], both[..., 1::2]
+    with np.errstate(all="ignore"):
+        progress = np.nan_to_num(labelled / rows / final, posinf=0).max(-1, keepdims=True)
+        due = np.minimum(progress * final, 1)
+        chance = 2 * np.sqrt(due * (1 - due) * (1 / rows).sum(-1, keepdims=True))
+        return np.asarray(np.maximum(np.nan_to_num((due - chance) * rows, neginf=0) - labelled, 0))
 
-    @cached_property
-    def _counts(self) -> Counts | None:
-        return class_counts(self._parts, self._rule.metric, self._rule.positive)
 
-    @cached_property
-    def _trials(self) -> "Array | None":
-        return trials(self._parts, self._rule.metric, self._counts)
+class Evidence(ABC):
+    """For one look. A `lean` of 1 takes overdue labels to speak for the rule, and -1 against it."""
 
-    @cached_property
-    def _values(self) -> Array:
-        if self._keys == [OVERALL] and self._rule.metric.definition.basis == "ranking":
-            # Unlike `values`, this warns if binning leaves the metric uncertain.
-            return np.array([*self._parts.part(0).compute(self._rule.name).values()])
-        if not self._rule.assumes_positive or self._counts is None:
-            return self._parts.values(self._rule.name)
-        one_class = Counts(*(count[:, None] for count in self._counts))
+    def __init__(self, rule: Rule, recorder: Recorder, final: "Array | None") -> None:
+        """`final` is None if no label can be overdue."""
+        self._rule, self._ledger, self._final = rule, recorder.ledger, final
+
+    def past_limit(self, first: Array, last: Array) -> Array:
+        """For each of some spans and every slot, as the labels stand."""
+        width = len(self._ledger.keys)
+        spans = Spans(first.repeat(width), last.repeat(width), np.tile(np.arange(width), len(last)))
+        return np.asarray(self._rule.holds(self.values(spans)).reshape(-1, width))
+
+    @abstractmethod
+    def values(self, spans: Spans, lean: int = 0) -> Array: ...
+
+    @abstractmethod
+    def reaches(self, spans: Spans, needed: Any, side: int) -> Array:
+        """Whether `side` times the strength is as much as `needed`, however overdue labels turn out."""
+
+
+class CountEvidence(Evidence):
+    """From the ledger, for accuracy and the metrics of one class's four counts."""
+
+    def __init__(self, rule: Rule, recorder: Recorder, final: "Array | None") -> None:
+        super().__init__(rule, recorder, final)
+        self._terms = _share_terms(rule.metric.definition)
+
+    def past_limit(self, first: Array, last: Array) -> Array:
+        return np.asarray(self._rule.holds(self._value(self._outcomes(self._ledger.sums(first, last)))))
+
+    def values(self, spans: Spans, lean: int = 0) -> Array:
+        return self._value(self._leaning(self._ledger.sums(*spans), lean))
+
+    def reaches(self, spans: Spans, needed: Any, side: int) -> Array:
+        cells = self._ledger.sums(*spans)
+        enough = side * self._strength(self._outcomes(cells), needed) >= needed
+        if self._final is not None and enough.any():
+            needed = np.broadcast_to(needed, enough.shape)[enough]
+            enough[enough] = side * self._strength(self._leaning(cells[enough], -side), needed) >= needed
+        return np.asarray(enough)
+
+    def _outcomes(self, cells: Array) -> Array:
+        """Weights are scaled so that the heaviest outcome has its effective number of rows."""
+        if cells.shape[-1] < SQUARES.stop:
+            return cells[..., :OUTCOMES]
+        weights = np.maximum(cells[..., WEIGHTS], 0) * (cells[..., :OUTCOMES] > 0)
+        matter = (weights > 0) & (True if self._terms is None else self._terms[:, 1] > 0)
         with np.errstate(all="ignore"):
-            return np.asarray(averaged(self._rule.metric.apply, one_class, "binary", None))
+            unit = np.where(matter, cells[..., SQUARES] / weights, 0).max(-1, keepdims=True)
+        return np.asarray(weights / np.where(unit > 0, unit, 1))
 
-    def past_limit(self) -> set[Any]:
-        return {self._keys[at] for at in np.flatnonzero(self._rule.holds(self._values)).tolist()}
+    def _leaning(self, cells: Array, lean: int) -> Array:
+        outcomes = self._outcomes(cells)
+        if self._final is None or not lean:
+            return outcomes
+        wrong = (lean > 0) == (self._rule.metric.higher_is_better == (self._rule.sign < 0))
+        return np.asarray(
+            outcomes + overdue(cells, self._final) @ _ONE_OF_EACH[[FP, FN] if wrong else [TP, TN]]
+        )
 
-    def value(self, key: Any) -> float:
-        return float(self._values[self._places[key]]) if key in self._places else math.nan
+    def _value(self, outcomes: Array) -> Array:
+        with np.errstate(all="ignore"):
+            if self._terms is not None:
+                terms = outcomes @ self._terms
+                return np.asarray(terms[..., 0] / terms[..., 1])
+            values = self._rule.metric.apply(_counts(outcomes))
+        return np.where(np.isinf(values), np.nan, values)
 
-    def rows(self, key: Any) -> int:
-        return int(self._parts.counts[self._places[key]]) if key in self._places else 0
+    def _strength(self, outcomes: Array, needed: Any) -> Array:
+        limit = self._rule.limit
+        if self._terms is not None:
+            hits, rows = (outcomes @ self._terms).T
+            return np.asarray(
+                np.copysign(share_evidence(hits, rows, limit), self._rule.sign * (hits - limit * rows))
+            )
+        # Resampling is slow, so only those that come near `needed` by the delta method get it.
+        values, smooth = self._value(outcomes), outcomes + np.array([0.5, 0.5, 0.5, 0.5, 0])
+        steps = (
+            self._value(smooth[:, None] * (1 + 1e-6 * _ONE_OF_EACH)) - self._value(smooth)[:, None]
+        ) / 1e-6
+        variance = (steps**2 / np.maximum(smooth, 0.5)).sum(1)
+        near = ((values - limit) ** 2 >= 0.8 * needed * variance) & (outcomes.sum(1) >= _FEWEST_ROWS)
+        strengths = np.zeros(len(outcomes))
+        cells = np.rint(_counts(outcomes[near])).astype(np.int64).T.tolist()
+        interval = cache(
+            lambda *four: Confusion.from_matrix(np.reshape(four, (2, 2))).interval(self._rule.name)
+        )
+        for at, (tp, fp, fn, tn) in zip(np.flatnonzero(near), cells, strict=True):
+            strengths[at] = _from_interval(self._rule, values[at], interval(tn, fp, fn, tp))
+        return strengths
 
-    def lacks_binary_labels(self) -> bool:
-        """Whether there are rows, but the rule's assumed positive class and its opposites never occur."""
-        if not self._rule.assumes_positive or not self._parts.counts.any():
-            return False
-        for number in (1, 0, -1):
-            label = str(number) if isinstance(self._rule.positive, str) else number
-            counts = class_counts(self._parts, self._rule.metric, label)
-            if counts is None or (counts.tp + counts.fp + counts.fn).any():
-                return False
-        return True
 
-    def strength(self, key: Any) -> float:
-        """A log-likelihood ratio: above 0 if the rule seems to hold, and below if not."""
-        if math.isnan(value := self.value(key)):
+class StateEvidence(Evidence):
+    """From the windows, for any other metric. It cannot allow for overdue labels, so it waits for them."""
+
+    def __init__(self, rule: Rule, recorder: Recorder, final: "Array | None") -> None:
+        super().__init__(rule, recorder, final)
+        self._recorder = recorder
+        self._windows: Accumulator = recorder.settled_windows()
+        self._spans: dict[tuple[int, int, bool], tuple[Parts, dict[Any, int], Array]] = {}
+
+    def values(self, spans: Spans, lean: int = 0) -> Array:
+        values = np.full(len(spans.last), np.nan)
+        for at in self._judgeable(spans, lean):
+            _, _, values[at] = self._part(*(side.item(at) for side in spans))
+        return values
+
+    def reaches(self, spans: Spans, needed: Any, side: int) -> Array:
+        strengths, rows = np.full(len(spans.last), np.nan), self._ledger.sums(*spans)[:, :OUTCOMES].sum(1)
+        needed = np.broadcast_to(needed, strengths.shape)
+        known: dict[tuple[Any, ...], float] = {}  # A longer look that finds no more rows says the same.
+        decided = set()
+        for at in self._judgeable(spans, side):
+            first, last, slot = (column.item(at) for column in spans)
+            if (last, slot) in decided:
+                continue
+            if (seen := (last, slot, rows[at])) not in known:
+                known[seen] = self._strength(*self._part(first, last, slot))
+            strengths[at] = known[seen]
+            if side * known[seen] >= needed[at]:
+                decided.add((last, slot))
+        return np.asarray(side * strengths >= needed)
+
+    def _judgeable(self, spans: Spans, lean: int) -> list[int]:
+        if self._final is None or not lean:
+            return list(range(len(spans.last)))
+        cells = self._ledger.sums(*spans)
+        timely = (overdue(cells, self._final) <= _TOLERATED * coverage(cells)[:, ::2]).all(1)
+        return list(np.flatnonzero(timely).tolist())
+
+    def _part(self, first: int, last: int, slot: int) -> tuple[Parts, int | None, float]:
+        sliced, rule = slot != OVERALL, self._rule
+        if (span := (first, last, sliced)) not in self._spans:
+            parts = (by_slice if sliced else between)(self._windows, first, last)
+            if not sliced and rule.metric.definition.basis == "ranking":
+                # Unlike `values`, this warns if binning leaves the metric uncertain.
+                values = np.array([*parts.part(0).compute(rule.name).values()])
+            else:
+                values = parts.values(rule.name)
+            self._spans[span] = parts, {key: at for at, key in enumerate(parts.keys)}, values
+        parts, places, values = self._spans[span]
+        at = places.get(self._recorder.key_of(slot)) if sliced else 0
+        return parts, at, math.nan if at is None else float(values[at])
+
+    def _strength(self, parts: Parts, at: int | None, value: float) -> float:
+        if at is None or math.isnan(value):
             return 0.0
-        at, limit = self._places[key], self._rule.limit
-        if self._trials is not None:
-            rows = float(self._trials[at])
-            strength = share_evidence(round(value * rows), rows, limit)
-        elif self._parts.counts[at] < _FEWEST_ROWS:
-            strength = 0.0
-        else:  # The standard error on the limit's side, from the interval.
-            error = abs(self._interval(at)[value < limit] - value) / z_score(0.95)
-            strength = ((value - limit) / error) ** 2 / 2 if error > 0 else 0.0
-        return strength if self._rule.holds(value) else -strength
+        rule = self._rule
+        if (rows := trials(parts, rule.metric, None)) is not None:
+            strength = float(share_evidence(round(value * rows[at]), rows[at], rule.limit))
+            return strength if rule.holds(value) else -strength
+        if parts.counts[at] < _FEWEST_ROWS:
+            return 0.0
+        return _from_interval(rule, value, parts.part(at).interval(rule.name))
 
-    def _interval(self, at: int) -> tuple[float, float]:
-        if self._counts is None:
-            return self._parts.part(at).interval(self._rule.name)
-        tp, fp, fn, tn = (count[at] for count in self._counts)
-        name = self._rule.name.partition("[")[0].removesuffix("_micro")  # The class is now the positive one.
-        return Confusion.from_matrix(np.array([[tn, fp], [fn, tp]])).interval(name)
+
+def _from_interval(rule: Rule, value: float, interval: tuple[float, float]) -> float:
+    """By the standard error on the limit's side."""
+    error = abs(interval[bool(value < rule.limit)] - value) / z_score(0.95)
+    strength = ((value - rule.limit) / error) ** 2 / 2 if error > 0 else 0.0
+    return strength if rule.holds(value) else -strength
+
+
+def _counts(outcomes: Array) -> Counts:
+    return Counts(*(outcomes[..., at] for at in (TP, FP, FN)), outcomes[..., TN] + outcomes[..., MIXED_UP])
+
+
+@cache
+def _share_terms(definition: Definition) -> "Array | None":
+    """If the metric is a share of rows, what each outcome adds to its successes and to its trials."""
+    if definition.interval != "share":
+        return None
+    if definition.basis == "class" and definition.ratio:
+        return np.array(definition.ratio(_counts(_ONE_OF_EACH))).T.copy()
+    right = _ONE_OF_EACH[TP] + _ONE_OF_EACH[TN]
+    return np.column_stack([right if definition.higher_is_better else 1 - right, np.ones(OUTCOMES)])

@@ -1,137 +1,193 @@
-"""Which alerts are firing. docs/monitoring.md gives the reasons for the test and its error rates."""
+"""Which alerts are firing, and which spans are yet to be judged."""
 
 import json
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
 from fourfold._errors import InputError
-from fourfold.accumulators.interface import Accumulator, Clock, between, buckets, by_slice, spec
+from fourfold._types import Array
+from fourfold.inputs.labels.text import shortest
 from fourfold.inputs.times import SECOND, as_datetime, spell_span
-from fourfold.monitor.alerts.evidence import OVERALL, Evidence
-from fourfold.monitor.alerts.rules import Rule, read_rules
+from fourfold.monitor.alerts.evidence import CountEvidence, StateEvidence
+from fourfold.monitor.alerts.judge import Judge, Turn
+from fourfold.monitor.alerts.rules import Rule
+from fourfold.monitor.events.recorder import Recorder, spelled_key
+from fourfold.monitor.ledger import OUTCOMES, OVERALL
 from fourfold.monitor.notes import note
+from fourfold.monitor.settings import Settings
 
 FALSE_ALARM = 1e-3
-"""Shared among all the rules and slices, at each look, where the truth is exactly at the limit."""
-RESOLVE = 3.0
+"""Shared among all the rules and slices, for each span, where the truth is exactly at the limit."""
+_PRIVATE = ("bucket", "past")
 
 
 def evidence_to_fire(watched: int) -> float:
     return math.log(watched / FALSE_ALARM)
 
 
-def look_backs(length: int, keep: int) -> Iterator[int]:
-    """1, 2, 3, 6, 12... spans and then all that is kept, in buckets."""
-    spans = 1
-    while spans * length < keep:
-        yield spans * length
-        spans = spans + 1 if spans < 3 else spans * 2
-    yield keep
-
-
 class Alerts:
-    def __init__(self, texts: Iterable[str], windows: Accumulator, clock: Clock, by: list[str]) -> None:
-        self.rules, silence = read_rules(texts, spec(windows), clock)
-        self.silence, self.silence_text = silence / SECOND, f"silent for {spell_span(silence)}"
-        self._windows, self._clock, self._by = windows, clock, by
-        self._latest: dict[tuple[str, str], dict[str, Any]] = {}
-        """The last change of each rule and slice, with its bucket."""
+    def __init__(self, settings: Settings, progress: dict[str, Any]) -> None:
+        self.rules, self._clock, self._by = settings.rules, settings.clock, settings.fields.by
+        self.silence = settings.silence / SECOND
+        self.silence_text = f"silent for {spell_span(settings.silence)}"
+        self._early = settings.counts_early
+        texts = {self.silence_text, *(rule.text for rule in self.rules)}
+        self._latest = {
+            _name(c["rule"], c["slice"]): c for c in progress.get("alerts", []) if c["rule"] in texts
+        }
+        """The last change of each rule and slice, with its `bucket` and the buckets of `past` incidents."""
+        self._unjudged = {
+            text: set(buckets) for text, buckets in progress.get("unjudged", {}).items() if text in texts
+        }
+        """For each rule, the buckets that have gained labels. A rule that is new here is absent."""
+        self._judges: dict[str, Judge] = {}
+        self._layout: tuple[Any, int] = None, 0
         self._doubted: set[str] = set()
         self.changes: list[dict[str, Any]] = []
         """Those that are yet to be announced."""
 
-    def dump(self) -> list[dict[str, Any]]:
-        return [self._latest[name] for name in sorted(self._latest)]
-
-    def restore(self, saved: list[dict[str, Any]]) -> None:
-        texts = {self.silence_text, *(rule.text for rule in self.rules)}
-        self._latest = {_name(c["rule"], c["slice"]): c for c in saved if c["rule"] in texts}
+    def dump(self) -> dict[str, Any]:
+        unjudged = {text: sorted(buckets) for text, buckets in self._unjudged.items()}
+        return {"alerts": [self._latest[name] for name in sorted(self._latest)], "unjudged": unjudged}
 
     def set_silent(self, silent: bool) -> None:
         if silent != _is_firing(self._latest.get(_name(self.silence_text, None))):
-            self._change(self.silence_text, None, silent, None, None)
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            self._change(
+                self.silence_text, None, silent, {"value": None, "time": now, "span": None}, None, []
+            )
 
-    def look(self) -> None:
-        """Judge every rule, overall and in each slice, on the windows that end with the newest pair."""
-        if not self.rules or not (kept := buckets(self._windows)):
-            return
-        end = kept[-1]
-        watched = {OVERALL, *(by_slice(self._windows).keys if self._by else ())}
-        needed = evidence_to_fire(len(self.rules) * len(watched))
+    def forget(self) -> None:
+        """The counts that were judged are void."""
         for rule in self.rules:
-            latest = {self._key(c["slice"]): c for c in self._latest.values() if c["rule"] == rule.text}
-            turned: dict[Any, float] = {}
+            for name, last in list(self._latest.items()):
+                if last["rule"] == rule.text:
+                    if _is_firing(last):
+                        self._turn(rule, last["slice"], last["bucket"], math.nan, last["bucket"])
+                    del self._latest[name]
+        self._unjudged, self._judges = {}, {}
+
+    def look(self, recorder: Recorder, move: tuple[int, int] | None) -> None:
+        """Judge the spans that have gained labels, overall and in each slice.
+
+        While the clock makes a `move`, all but the newest of very many wait until it has passed a span.
+        """
+        ledger, gained, recorder.gained = recorder.ledger, recorder.gained, set()
+        if not self.rules or (end := ledger.end) is None:
+            return
+        for rule in self.rules:
+            self._unjudged.setdefault(rule.text, {end}).update(gained)
+        if not any(self._unjudged.values()):
+            return
+        if self._layout[0] is not ledger.keys or self._layout[1] != len(ledger.keys):
+            self._layout, self._judges = (ledger.keys, len(ledger.keys)), {}
+        has_rows = ledger.sums(end - ledger.keep + 1, end)[:, :OUTCOMES] @ np.ones(OUTCOMES) > 0
+        watched = int(np.count_nonzero(has_rows))
+        final = recorder.final_coverage() if self._early else None
+        for rule in self.rules:
+            thorough = move is None or move[0] // rule.length != move[1] // rule.length
+            if not len(ends := self._ends(rule, ledger.buckets, end, thorough)):
+                continue
+            self._check_labels(rule, recorder)
+            judge = self._judges.get(rule.text) or self._new_judge(rule, recorder)
             try:
-                for keys in filter(None, [{OVERALL}, watched - {OVERALL}]):
-                    turned.update(self._judge(rule, keys, latest, end, needed))
+                evidence = (CountEvidence if rule.by_counts else StateEvidence)(rule, recorder, final)
+                turns = list(judge.turns(evidence, ends, evidence_to_fire(len(self.rules) * watched)))
             except InputError as error:  # Only data shows that some counts support no interval.
                 self._doubt(rule, str(error))
-            for key in sorted(turned, key=str):
-                value = None if math.isnan(turned[key]) else turned[key]
-                self._change(rule.text, self._place(key), not _is_firing(latest.get(key)), value, end)
-        for name, last in list(self._latest.items()):
-            if _is_firing(last) and self._key(last["slice"]) not in watched:
-                self._change(last["rule"], last["slice"], False, None, end)
-            elif not _is_firing(last) and (last["bucket"] or end) <= end - self._clock.keep:
-                del self._latest[name]
-
-    def _judge(
-        self, rule: Rule, keys: set[Any], latest: dict[Any, dict[str, Any]], end: int, needed: float
-    ) -> Iterator[tuple[Any, float]]:
-        """Of the slices or of the whole, those whose alert fires or resolves now, each with its value."""
-        keep, sliced = self._clock.keep, OVERALL not in keys
-
-        def over(length: int) -> Evidence:
-            parts = (by_slice if sliced else between)(self._windows, end - length + 1, end)
-            return Evidence(rule, parts, sliced)
-
-        recent = over(rule.length)
-        if not sliced and rule.text not in self._doubted and recent.lacks_binary_labels():
-            self._doubt(rule, "the labels are not 0 and 1. Name the positive class, or an average")
-        on = {key for key, last in latest.items() if _is_firing(last) and key in keys}
-        undecided, lengths = recent.past_limit() ^ on, list(look_backs(rule.length, keep))
-        asking: dict[int, set[Any]] = defaultdict(set)
-        for key in undecided:
-            # Evidence from before the last change has been used up. Counted again, it would make alerts flap.
-            reach = end - latest[key]["bucket"] if key in latest else keep
-            for length in lengths if reach > 0 else ():
-                asking[min(length, reach)].add(key)
-        known: dict[tuple[Any, int], float] = {}  # A longer look that finds no more rows says the same.
-        for length in sorted(asking):
-            if not (waiting := asking[length] & undecided):
                 continue
-            evidence = recent if length == rule.length else over(length)
-            for key in waiting:
-                if (strength := known.get(seen := (key, evidence.rows(key)))) is None:
-                    strength = known[seen] = evidence.strength(key)
-                resolves = strength <= -RESOLVE or (length == keep and strength <= 0)
-                if resolves if key in on else strength >= needed:
-                    undecided.remove(key)
-                    yield key, recent.value(key)
+            if turns:
+                self._obey(rule, turns, recorder, end)
+        if watched < len(has_rows) or move is None or move[0] // ledger.keep != move[1] // ledger.keep:
+            self._sweep(recorder, has_rows, end)
+
+    def _ends(self, rule: Rule, held: Array, end: int, thorough: bool) -> Array:
+        """Take the last buckets of the spans to judge now, ascending."""
+        unjudged, oldest = self._unjudged[rule.text], end - self._clock.keep
+        gained = np.array(sorted(at for at in unjudged if oldest < at <= end), np.int64)
+        unjudged.clear()
+        if len(gained) == 0 or gained[0] == end:
+            return gained
+        if rule.by_counts:
+            held = held[held.searchsorted(gained[0]) : held.searchsorted(end, "right")]
+            ends = held[held - gained[gained.searchsorted(held, "right") - 1] < rule.length]
+            most = 3 * rule.length
+        else:  # Each costs a pass over its rows, so one stands for those that overlap it by half.
+            ends, most = gained[np.append(np.diff(gained // -(-rule.length // 2)) > 0, True)], 2
+        if not thorough and len(ends) > most:
+            ends = ends[-most:]
+            unjudged.update(gained[gained < ends[0]].tolist())
+        return np.asarray(ends)
+
+    def _new_judge(self, rule: Rule, recorder: Recorder) -> Judge:
+        judge = self._judges[rule.text] = Judge(rule, recorder.ledger, self._early)
+        for last in self._latest.values():
+            if last["rule"] == rule.text and (slot := self._slot(last["slice"], recorder)) is not None:
+                judge.remember(slot, last["bucket"] if _is_firing(last) else None, last["past"])
+        return judge
+
+    def _obey(self, rule: Rule, turns: list[Turn], recorder: Recorder, end: int) -> None:
+        keys = {turn: () if turn.slot == OVERALL else recorder.key_of(turn.slot) for turn in turns}
+        for turn in sorted(turns, key=lambda turn: (turn.slot != OVERALL, str(keys[turn]))):
+            key = keys[turn] if len(self._by) > 1 else [keys[turn]]
+            place = None if turn.slot == OVERALL else dict(zip(self._by, key, strict=True))
+            last = self._turn(rule, place, turn.last, turn.value, end)
+            self._judges[rule.text].remember(turn.slot, turn.last if _is_firing(last) else None, last["past"])
+        held = recorder.ledger.buckets  # The spans after a change may bring the next.
+        self._unjudged[rule.text].update(
+            held[(held > min(turn.last for turn in turns)) & (held <= end)].tolist()
+        )
+
+    def _sweep(self, recorder: Recorder, has_rows: Array, end: int) -> None:
+        """Resolve the alerts of slices that have left the windows, and forget incidents that have."""
+        rules = {rule.text: rule for rule in self.rules}
+        for name, last in sorted(self._latest.items()):
+            if (rule := rules.get(last["rule"])) is None:
+                continue
+            if not _is_firing(last):
+                if max(final for _, final in last["past"]) <= end - self._clock.keep:
+                    del self._latest[name]
+            elif (slot := self._slot(last["slice"], recorder)) is None or not has_rows[slot]:
+                self._turn(rule, last["slice"], end, math.nan, end)
+                self._judges.pop(rule.text, None)
+
+    def _slot(self, place: dict[str, Any] | None, recorder: Recorder) -> int | None:
+        if place is None:
+            return OVERALL
+        return recorder.ledger.slots.get(spelled_key([place[field] for field in self._by]))
+
+    def _check_labels(self, rule: Rule, recorder: Recorder) -> None:
+        labels = recorder.labels if rule.assumes_positive else []
+        if labels and not any(shortest(str(label)) in ("1", "0", "-1") for label in labels):
+            self._doubt(rule, "the labels are not 0 and 1. Name the positive class, or an average")
 
     def _doubt(self, rule: Rule, reason: str) -> None:
         if rule.text not in self._doubted:
             self._doubted.add(rule.text)
             note("warning", message=f"{rule.text} cannot be judged: {reason}")
 
-    def _place(self, key: Any) -> dict[str, Any] | None:
-        if key == OVERALL:
-            return None
-        return dict(zip(self._by, key if len(self._by) > 1 else [key], strict=True))
+    def _turn(self, rule: Rule, place: Any, last: int, value: float, end: int) -> dict[str, Any]:
+        before = self._latest.get(_name(rule.text, place))
+        past = [one for one in (before["past"] if before else []) if one[1] > end - self._clock.keep]
+        if before is not None and _is_firing(before):
+            past.append([before["bucket"] - rule.length + 1, last])
+        start, stop, newest = (
+            as_datetime(bucket * self._clock.every).isoformat(timespec="seconds")
+            for bucket in (last - rule.length + 1, last + 1, end)
+        )
+        facts = {"value": None if math.isnan(value) else value, "time": newest, "span": [start, stop]}
+        return self._change(rule.text, place, not _is_firing(before), facts, last, past)
 
-    def _key(self, place: dict[str, Any] | None) -> Any:
-        key = OVERALL if place is None else tuple(place[field] for field in self._by)
-        return key[0] if len(key) == 1 else key
-
-    def _change(self, rule: str, place: Any, firing: bool, value: float | None, end: int | None) -> None:
-        time = datetime.now(UTC) if end is None else as_datetime(end * self._clock.every)
-        change = {"rule": rule, "state": "firing" if firing else "resolved", "slice": place, "value": value}
-        change["time"] = time.isoformat(timespec="seconds")
-        self._latest[_name(rule, place)] = change | {"bucket": end}
+    def _change(
+        self, rule: str, place: Any, firing: bool, facts: dict[str, Any], bucket: int | None, past: Any
+    ) -> dict[str, Any]:
+        change = {"rule": rule, "state": "firing" if firing else "resolved", "slice": place} | facts
         self.changes.append(change)
+        self._latest[_name(rule, place)] = last = change | {"bucket": bucket, "past": past}
+        return last
 
 
 def _name(rule: str, place: Any) -> tuple[str, str]:
@@ -143,5 +199,5 @@ def _is_firing(change: dict[str, Any] | None) -> bool:
 
 
 def firing(saved: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Of what `Alerts.dump` gave, the changes that still stand, as they were announced."""
-    return [{k: v for k, v in change.items() if k != "bucket"} for change in saved if _is_firing(change)]
+    """Of the alerts that `Alerts.dump` gave, the changes that still stand, as they were announced."""
+    return [{k: v for k, v in change.items() if k not in _PRIVATE} for change in saved if _is_firing(change)]

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from fourfold._errors import InputError, show
-from fourfold._types import Label
-from fourfold.accumulators.interface import Clock, Spec, ranking
-from fourfold.inputs.labels.text import Spellings
+from fourfold.accumulators.interface import Clock, Spec, decisions, ranking
 from fourfold.inputs.times import read_span, spell_span
 from fourfold.metrics.names import parse, split_name
 from fourfold.monitor.shares import is_of_one_class, positive_of
@@ -20,14 +18,14 @@ _SILENCE = r"\s*silent\s+for\s+(.+?)\s*"
 
 
 class Rule:
-    def __init__(self, text: str, about: Spec, clock: Clock) -> None:
+    def __init__(self, text: str, about: Spec, clock: Clock, weighted: bool) -> None:
         self.name, rest = split_name(text)
         if not (match := re.fullmatch(_RULE, rest)) or not match[3] or not self.name:
             raise InputError(
                 f'the alert {show(text)} is not like "recall < 0.9 over 1h" or "silent for 10m". '
                 "In a shell it needs the quotes"
             )
-        self.limit, self._sign = float(match[2]), 1 if match[1] == ">" else -1
+        self.limit, self.sign = float(match[2]), 1 if match[1] == ">" else -1
         self.length = clock.buckets_in(match[3], f"the span of {show(text)}")
         if self.length > clock.keep:
             raise InputError(
@@ -40,12 +38,20 @@ class Rule:
         if math.isfinite(high - low) and not low < self.limit < high:
             raise InputError(f"the alert {show(text)} needs a limit inside the metric's range, such as 0.9")
         rules = about.rules
-        self.positive: Label | None = positive_of(about.template)
+        of_positive = positive_of(about.template) is not None and is_of_one_class(self.metric)
         unnamed = about.scores is None and rules.declared is None and rules.positive is None
-        self.assumes_positive = unnamed and self.positive is not None and is_of_one_class(self.metric)
+        self.assumes_positive = unnamed and of_positive
         """Whether it judges class 1 though no setting names it, also when a stray third label turns up."""
-        if self.assumes_positive:
-            self.positive = 1 if Spellings(rules).kind is int else "1"
+        of_rows = (
+            self.metric in map(parse, ("accuracy", "error_rate")) and decisions(about.template) is not None
+        )
+        self.by_counts = of_positive or of_rows
+        """Whether the ledger is enough to judge it."""
+        if weighted and not self.by_counts:
+            raise InputError(
+                f"the alert {show(text)} cannot be judged on weighted rows. Use accuracy, or a metric of "
+                "the positive class's counts, such as recall"
+            )
         try:
             probe, width = about.template.empty(), about.scores and about.scores.columns
             if width and rules.declared is not None and ranking(probe) is not None:
@@ -57,17 +63,17 @@ class Rule:
 
     def holds(self, value: Any) -> Any:
         """For a value or an array of them. NaN is past no limit."""
-        return self._sign * (value - self.limit) > 0
+        return self.sign * (value - self.limit) > 0
 
 
-def read_rules(texts: Iterable[str], about: Spec, clock: Clock) -> tuple[list[Rule], int]:
+def read_rules(texts: Iterable[str], about: Spec, clock: Clock, weighted: bool) -> tuple[list[Rule], int]:
     """The rules on metrics, and the ticks after which the stream counts as silent."""
     rules, silences = {}, []
     for text in [texts] if isinstance(texts, str) else texts:
         if match := re.fullmatch(_SILENCE, str(text)):
             silences.append(read_span(match[1], f"the span of {show(text)}"))
         else:
-            rule = Rule(str(text), about, clock)
+            rule = Rule(str(text), about, clock, weighted)
             rules[rule.text] = rule
     usual = min((rule.length for rule in rules.values()), default=3) * clock.every
     return list(rules.values()), min(silences, default=usual)

@@ -14,7 +14,15 @@ import numpy as np
 from fourfold._types import Array, Label
 from fourfold.accumulators.interface import A, Spec, relabelled, spec
 from fourfold.inputs import times
-from fourfold.inputs.labels.text import Spellings, appearance, as_integer, composed, is_fraction
+from fourfold.inputs.labels.text import (
+    Spellings,
+    appearance,
+    as_integer,
+    composed,
+    is_fraction,
+    lookalikes,
+    shortest,
+)
 from fourfold.inputs.labels.vocabulary import as_label
 from fourfold.monitor.events.parsing import Bad
 from fourfold.tables.numerals import as_number
@@ -98,6 +106,25 @@ class Labels:
         return label
 
 
+def label_doubts(labels: list[Label]) -> list[str]:
+    """The first few labels that count as different classes, though they may be meant as one."""
+    texts = sorted(label for label in labels if isinstance(label, str))
+    if (word := next((text for text in texts if as_integer(text) is None), None)) is None:
+        return []
+    remedy = "Spell them alike, or declare the labels"
+    doubts = [
+        f"label {label!r} differs only in case or form from {other!r}, and counts as another class. {remedy}"
+        for label, other in lookalikes(texts)
+    ]
+    first: dict[str, str] = {}
+    doubts += [
+        f"label {text!r} does not count as {other!r}, because {word!r} makes every label a string. {remedy}"
+        for text in texts
+        if (other := first.setdefault(shortest(text), text)) != text
+    ]
+    return doubts[:3]
+
+
 def with_settled_labels(held: A) -> A:
     """A copy in which labels that were kept as text are integers, if every one of them is an integer."""
     about = spec(held)
@@ -155,6 +182,26 @@ class Numbers:
         if not self._low <= score <= self._high:
             raise Bad("bad_score", 'not a probability. Other scores need the kind "logit" or "rank"')
         return score
+
+
+def read_weight(value: Any) -> float | None:
+    if value is None or (isinstance(value, str) and not value):
+        return None
+    try:
+        weight = as_number(value) if isinstance(value, str) else float(value)
+    except (ValueError, TypeError, OverflowError):
+        raise Bad("bad_weight", "not a number") from None
+    if not 0 <= weight <= 1e100:
+        raise Bad("bad_weight", "not a weight from 0 to 1e100")
+    return weight
+
+
+def plain_weights(raw: list[Any]) -> list[Any] | None:
+    """`read_weight` for a whole column of floats that are in range; None for any other."""
+    if set(map(type, raw)) != {float}:
+        return None
+    weights = np.array(raw)
+    return raw if ((weights >= 0) & (weights <= 1e100)).all() else None
 
 
 ABSENT = np.iinfo(np.int64).min

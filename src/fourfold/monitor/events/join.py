@@ -2,9 +2,9 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,25 @@ from fourfold.monitor.events.reader import Events
 COUNTERS = ("predictions", "pairs", "duplicates", "conflicts", "unmatched_predictions", "unmatched_labels")
 _SIDES = ("predictions", "labels")
 _LOOKUPS = 100
-_LOOKUP = f"SELECT * FROM events WHERE id IN ({','.join('?' * _LOOKUPS)})"
+
+
+class Matched(NamedTuple):
+    pairs: Events
+    predictions: Events | None
+    """Those that are new, for the coverage of their buckets."""
+    stale: int
+    """Whole events that are too old to be told from repeats."""
+
+
+def look_up(connection: sqlite3.Connection, table: str, ids: list[str]) -> Iterator[Any]:
+    statement = f"SELECT * FROM {table} WHERE id IN ({','.join('?' * _LOOKUPS)})"
+    for start in range(0, len(ids), _LOOKUPS):
+        chunk = ids[start : start + _LOOKUPS]
+        yield from connection.execute(statement, chunk + [None] * (_LOOKUPS - len(chunk)))
+
+
+def differ(label: Any, other: Any) -> bool:
+    return bool(label != other and shortest(str(label)) != shortest(str(other)))
 
 
 class Join:
@@ -26,8 +44,8 @@ class Join:
     tallied by bucket, so the table needs no second index.
     """
 
-    def __init__(self, connection: sqlite3.Connection, keep: int, saved: dict[str, Any] | None) -> None:
-        self._connection, self._keep = connection, keep
+    def __init__(self, connection: sqlite3.Connection, wait: int, saved: dict[str, Any] | None) -> None:
+        self._connection, self._wait = connection, wait
         self._counts = {name: saved[name] if saved else 0 for name in COUNTERS}
         self._waiting = {side: defaultdict(int, saved[f"waiting_{side}"] if saved else ()) for side in _SIDES}
         self._known: dict[str, tuple[Any, ...]] = {}
@@ -46,45 +64,45 @@ class Join:
         Both go in the order of the table, so that each of its pages is fetched once.
         """
         wanted = sorted(set(ids))
-        for start in range(0, len(wanted), _LOOKUPS):
-            chunk = wanted[start : start + _LOOKUPS]
-            for row in self._connection.execute(_LOOKUP, chunk + [None] * (_LOOKUPS - len(chunk))):
-                self._known[row[0]] = row
+        self._known = {row[0]: row for row in look_up(self._connection, "events", wanted)}
         yield
         rows = map(self._known.__getitem__, filter(self._changed.__contains__, wanted))
-        self._connection.executemany("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?)", rows)
+        self._connection.executemany("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._known, self._changed = {}, set()
 
-    def advance(self, before: int | None, clock: int) -> None:
-        """The newest bucket is now `clock`."""
+    def advance(self, before: int | None, clock: int) -> Iterable[Matched]:
+        """The newest bucket is now `clock`. Gives what that makes due."""
         if before is None:  # Labels without a time have waited for the first event that has one.
             self._connection.execute("UPDATE events SET bucket = ?", (clock,))
             self._known = {id: (id, clock, *row[2:]) for id, row in self._known.items()}
             self._waiting["labels"][clock] = self._waiting["labels"].pop(ABSENT, 0)
-            return
-        self._expire(clock - self._keep)
-        period = -(-self._keep // 4)
+            return ()
+        self._expire(clock - self._wait)
+        period = -(-self._wait // 4)
         if clock // period > before // period:
-            self._connection.execute("DELETE FROM events WHERE bucket < ?", (clock - self._keep,))
+            self.forget(clock - self._wait)
+        return ()
 
-    def match(self, events: Events, clock: int | None) -> tuple[Events, int]:
-        """Take in events whose ids are held, in order, and return the pairs that they complete.
+    def forget(self, first: int) -> None:
+        self._connection.execute("DELETE FROM events WHERE bucket < ?", (first,))
 
-        Whole events that are too old to be told from repeats are not among those; their number comes second.
-        """
-        first, now = (ABSENT, ABSENT) if clock is None else (clock - self._keep, clock)
-        buckets = np.where(events.buckets == ABSENT, now, events.buckets).tolist()
+    def _rows(self, events: Events, clock: int | None) -> Iterator[tuple[Any, ...]]:
+        buckets = np.where(events.buckets == ABSENT, ABSENT if clock is None else clock, events.buckets)
+        keys, weights = (column or [None] * len(events) for column in (events.keys, events.weights))
+        return zip(events.ids, buckets.tolist(), events.truths, events.preds, keys, weights, strict=True)
+
+    def match(self, events: Events, clock: int | None) -> Matched:
+        """Take in events whose ids are held, in order. A prediction's weight goes before its label's."""
+        first, rows = ABSENT if clock is None else clock - self._wait, self._rows(events, clock)
         known, changed = self._known, self._changed
         predictions, labels = self._waiting.values()
-        counts, pairs, lines, when, stale = self._counts, [], [], [], 0
-        rows = zip(
-            events.ids, buckets, events.truths, events.preds, events.keys or [None] * len(events), strict=True
-        )
+        counts, pairs, fresh, stale = self._counts, [], [], 0
         for line, row in zip(events.lines.tolist(), rows, strict=True):
-            id, bucket, truth, pred, key = row
+            id, bucket, truth, pred, key, weight = row
             old = known.get(id)
             if old is None or old[1] < first:
-                counts["predictions"] += pred is not None
+                if pred is not None:
+                    fresh.append(row)
                 if truth is None:
                     predictions[bucket] += 1
                 elif pred is None:
@@ -93,30 +111,30 @@ class Join:
                     stale += 1
                     continue
             elif old[2] is None and truth is not None:
-                row, bucket = (id, max(bucket, old[1]), truth, old[3], old[4]), old[1]
+                row, bucket = (
+                    (id, max(bucket, old[1]), truth, old[3], old[4], weight if old[5] is None else old[5]),
+                    old[1],
+                )
                 predictions[bucket] -= 1
                 counts["duplicates"] += pred is not None
             else:
-                conflict = truth not in (None, old[2]) and shortest(str(truth)) != shortest(str(old[2]))
+                conflict = truth is not None and differ(truth, old[2])
                 completes = old[3] is None and pred is not None
                 if truth is not None or not completes:
                     counts["conflicts" if conflict else "duplicates"] += 1
                 if not completes:
                     continue
-                row = (id, max(bucket, old[1]), old[2], pred, key)
+                fresh.append(row)
+                row = (id, max(bucket, old[1]), old[2], pred, key, old[5] if weight is None else weight)
                 labels[old[1]] -= 1
-                counts["predictions"] += 1
             known[id] = row
             changed.add(id)
             if row[2] is not None and row[3] is not None:
-                pairs.append(row)
-                lines.append(line)
-                when.append(bucket)
+                pairs.append((line, bucket, row[2], row[3], row[4], row[5]))
+        counts["predictions"] += len(fresh)
         counts["pairs"] += len(pairs) + stale
         self._expire(first)
-        _, _, truths, preds, keys = map(list, zip(*pairs, strict=True)) if pairs else [[]] * 5
-        found = Events(np.array(lines), np.array(when, np.int64), [], truths, preds, events.keys and keys)
-        return found, stale
+        return Matched(Events.of_pairs(pairs), Events.of_predictions(fresh), stale)
 
     def _expire(self, first: int) -> None:
         for side, waiting in self._waiting.items():
@@ -128,4 +146,4 @@ def summary(saved: dict[str, Any]) -> dict[str, Any]:
     """What `Join.dump` gave, as it is shown."""
     coverage = saved["pairs"] / saved["predictions"] if saved["predictions"] else None
     waiting = {f"waiting_{side}": sum(n for _, n in saved[f"waiting_{side}"]) for side in _SIDES}
-    return {"coverage": coverage} | {name: saved[name] for name in COUNTERS} | waiting
+    return {"coverage": coverage} | {name: saved[name] for name in sorted(saved)} | waiting

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from operator import itemgetter
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -16,10 +17,12 @@ from fourfold.monitor.events.fields import (
     Numbers,
     plain_texts,
     plain_ticks,
+    plain_weights,
     read_distinct,
     read_each,
     read_text,
     read_tick,
+    read_weight,
 )
 from fourfold.monitor.events.parsing import Bad, Parser
 
@@ -31,6 +34,7 @@ CAUSES = (
     "nan",
     "bad_score",
     "bad_time",
+    "bad_weight",
     "refused",
 )
 
@@ -41,6 +45,9 @@ class Fields(NamedTuple):
     time: str | None
     id: str | None
     by: list[str]
+    """With the model, if there is one."""
+    model: str | None = None
+    weight: str | None = None
 
 
 @dataclass(slots=True)
@@ -53,25 +60,72 @@ class Events:
     truths: list[Any]
     preds: list[Any]
     keys: list[Any]
+    weights: list[Any]
+    models: list[Any]
+
+    @property
+    def _lists(self) -> tuple[list[Any], ...]:
+        """The list of a field that is not in use is empty."""
+        return self.ids, self.truths, self.preds, self.keys, self.weights, self.models
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, rows: "slice | Array") -> "Events":
-        """A slice, or the rows at some positions. The list of a field that is not in use stays empty."""
-        lists = (self.ids, self.truths, self.preds, self.keys)
+        """A slice, or the rows at some positions."""
         if isinstance(rows, slice):
-            picked = [column[rows] for column in lists]
+            picked = [column[rows] for column in self._lists]
         else:
-            picked = [column and list(map(column.__getitem__, rows.tolist())) for column in lists]
+            picked = [column and list(map(column.__getitem__, rows.tolist())) for column in self._lists]
         return Events(self.lines[rows], self.buckets[rows], *picked)
+
+    def __add__(self, other: "Events") -> "Events":
+        if not len(self):
+            return other
+        lists = (ours + theirs for ours, theirs in zip(self._lists, other._lists, strict=True))
+        return Events(np.append(self.lines, other.lines), np.append(self.buckets, other.buckets), *lists)
+
+    def cut(self, at: int) -> tuple["Events", "Events"]:
+        return self if at == len(self) else self[:at], self[at:]
+
+    def without(self, rows: Any) -> "Events":
+        return self[np.delete(np.arange(len(self)), rows)]
+
+    @staticmethod
+    def of_pairs(rows: list[tuple[Any, ...]]) -> "Events":
+        """From rows of (line, bucket, truth, pred, key, weight)."""
+        lines, buckets, *lists = map(list, zip(*rows, strict=True)) if rows else [[]] * 6
+        truths, preds, keys, weights = lists
+        return Events(
+            np.array(lines, np.int64), np.array(buckets, np.int64), [], truths, preds, keys, weights, []
+        )
+
+    @staticmethod
+    def of_predictions(rows: list[tuple[Any, ...]]) -> "Events":
+        """The buckets, predictions and keys of such rows, whatever stands for their line."""
+        buckets = np.fromiter(map(itemgetter(1), rows), np.int64, len(rows))
+        preds, keys = (list(map(itemgetter(at), rows)) for at in (3, 4))
+        return Events(np.zeros_like(buckets), buckets, [], [], preds, keys, [], [])
+
+    def dump(self) -> list[list[Any]]:
+        """As JSON values."""
+        preds = [[pred.hex()] if type(pred) is bytes else pred for pred in self.preds]
+        return [self.lines.tolist(), self.buckets.tolist(), *self._lists[:2], preds, *self._lists[3:]]
+
+    @staticmethod
+    def restore(saved: Any) -> "Events":
+        lines, buckets, *lists = saved or [[] for _ in range(8)]
+        lists[2] = [bytes.fromhex(pred[0]) if type(pred) is list else pred for pred in lists[2]]
+        return Events(np.array(lines, np.int64), np.array(buckets, np.int64), *lists)
 
 
 class EventReader:
     def __init__(self, fields: Fields, template: object) -> None:
-        names = [name for name in (*fields[:4], *fields.by) if name is not None]
+        names = [name for name in (*fields[:4], *fields.by, fields.weight) if name is not None]
         if not all(isinstance(name, str) for name in [fields.y_true, fields.y_pred, *names]):
-            raise InputError(f"y_true, y_pred, time, id and by are names of fields; got {show(names)}")
+            raise InputError(
+                f"y_true, y_pred, time, id, by, model and weight are names of fields; got {show(names)}"
+            )
         if fields.y_true == fields.y_pred:
             raise InputError(f"the truth and the prediction are both {fields.y_true!r}. Name two fields")
         if not isinstance(template, Leaf) or (about := spec(template)).multilabel:
@@ -110,10 +164,12 @@ class EventReader:
             preds = column(fields.y_pred, self.labels.prediction)
         else:
             preds = column(fields.y_pred, self._numbers.read, self._numbers.plain)
+        weights = [] if fields.weight is None else column(fields.weight, read_weight, plain_weights)
         if fields.id is None:
             ids = []
             require(fields.y_true, _gaps(truths))
             require(fields.y_pred, _gaps(preds))
+            require(str(fields.weight), _gaps(weights))
         else:
             ids = column(fields.id, read_text, plain_texts)
             require(fields.id, _gaps(ids))
@@ -133,8 +189,11 @@ class EventReader:
         keys = [column(field, read_text) for field in fields.by]
         crossed = read_distinct(list(zip(*keys, strict=True)), json.dumps)[0] if len(keys) != 1 else keys[0]
         buckets = np.where(ticks == ABSENT, ABSENT, ticks // clock.every)
-        events = Events(np.arange(len(items)) + first_line, buckets, ids, truths, preds, crossed)
-        good = events[np.delete(np.arange(len(items)), list(bad))] if bad else events
+        models = [] if fields.model is None else keys[fields.by.index(fields.model)]
+        events = Events(
+            np.arange(len(items)) + first_line, buckets, ids, truths, preds, crossed, weights, models
+        )
+        good = events.without(list(bad)) if bad else events
         return good, {row + first_line: bad[row] for row in sorted(bad)}
 
 

@@ -1,20 +1,26 @@
 """Adds pairs to the windows, within bounds on the slices and labels that a stream can bring."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from fourfold._errors import InputError, problem_of, show
-from fourfold.accumulators.interface import Accumulator, Clock, spec
+from fourfold._types import Array
+from fourfold.accumulators.interface import Accumulator
 from fourfold.inputs.containers.column import Column
+from fourfold.inputs.labels.text import shortest
+from fourfold.monitor.events.fields import label_doubts, with_settled_labels
 from fourfold.monitor.events.parsing import Bad
 from fourfold.monitor.events.reader import Events
+from fourfold.monitor.ledger import OVERALL, Ledger, coverage, overflow_key
 from fourfold.monitor.notes import note
+from fourfold.monitor.settings import Settings
 
 MAX_LABELS = 1000
-OTHER = "(other)"
 _BINARY = ({"0", "1"}, {"-1", "1"})
 
 
@@ -43,57 +49,128 @@ class Quota:
 
 class Recorder:
     def __init__(
-        self, windows: Accumulator, clock: Clock, by: list[str], discovered: bool, saved: dict[str, Any]
+        self, settings: Settings, windows: Accumulator, ledger: Ledger, saved: dict[str, Any]
     ) -> None:
-        self._windows, self._by, self._discovered = windows, by, discovered
-        self._every, self._keep = clock.every, clock.keep
-        self._slices = Quota((spec(windows).max_slices or 1) - 1, saved.get("slices", []))
+        self._settings, self._windows, self.ledger = settings, windows, ledger
+        self._by, self._every, self._keep = settings.fields.by, settings.clock.every, settings.clock.keep
+        self._slices = Quota(settings.max_slices, saved.get("slices", []))
         self._labels = Quota(MAX_LABELS, saved.get("labels", []))
         self._overflow: int = saved.get("overflow", 0)
+        self._final = np.array(saved.get("final", [0.0] * 4))
+        """The coverage of the buckets that can gain no more labels, the recent ones counting most."""
+        self._doubts: set[str] = set()
         self.changed: set[int] = set()
         """The buckets that differ from the last commit."""
+        self.gained: set[int] = set(saved.get("gained", []))
+        """Those that differ from the last look of the alerts."""
 
     def dump(self) -> dict[str, Any]:
-        return {"slices": self._slices.dump(), "labels": self._labels.dump(), "overflow": self._overflow}
+        quotas = {"slices": self._slices.dump(), "labels": self._labels.dump(), "overflow": self._overflow}
+        return quotas | {"final": self._final.tolist(), "gained": sorted(self.gained)}
 
-    def advance(self, clock: int) -> None:
+    @property
+    def labels(self) -> list[Any]:
+        """Those that were discovered lately."""
+        return list(self._labels.seen)
+
+    def final_coverage(self) -> Array:
+        """The shares of flagged rows and of the others that get a label in the end; 1 until that is known."""
+        return np.asarray(np.minimum((self._final[::2] + 1) / (self._final[1::2] + 1), 1))
+
+    def key_of(self, slot: int) -> Any:
+        """A slot of the ledger as a key of the windows."""
+        key = self.ledger.keys[slot]
+        return key if len(self._by) == 1 else tuple(json.loads(key))
+
+    def settled_windows(self) -> Accumulator:
+        """The windows themselves, unless the spellings of a label have to be merged in a copy."""
+        merges = len({shortest(str(label)) for label in self._labels.seen}) < len(self._labels.seen)
+        return with_settled_labels(self._windows) if merges else self._windows
+
+    def advance(self, before: int | None, clock: int) -> None:
+        keep = self._keep
         for quota in (self._slices, self._labels):
-            quota.forget(clock - self._keep)
+            quota.forget(clock - keep)
+        if before is None:
+            return
+        if self._settings.counts_early:
+            leaving = coverage(self.ledger.sums(before - keep + 1, clock - keep, OVERALL))
+            self._final = self._final * (1 - 1 / keep) ** min(clock - before, keep) + leaving
+        if clock // (period := max(keep // 4, 16)) > before // period:
+            self.ledger.tidy(clock - (self._settings.settle or keep))
 
-    def add(self, pairs: Events, clock: int) -> dict[int, Bad]:
-        """Count the pairs, and return those that are refused, by line."""
-        bad, was_binary = {}, self._labels.seen.keys() in _BINARY
-        if self._discovered and (strangers := self._labels.admit(clock, pairs.truths, pairs.preds)):
-            fits = np.array(list(map(strangers.isdisjoint, zip(pairs.truths, pairs.preds, strict=True))))
-            problem = Bad(
-                "unknown_label", f"there are {MAX_LABELS:,} other labels already. Declare the labels"
+    def add_predictions(self, events: Events) -> None:
+        slots, room = None, 2 * self._settings.max_slices
+        if self._by:
+            found = {
+                key: self.ledger.slot_within(key, room, len(self._by)) for key in dict.fromkeys(events.keys)
+            }
+            slots = np.fromiter(map(found.__getitem__, events.keys), np.int64, len(events))
+        self.ledger.add(
+            events.buckets, slots, self._settings.outcomes.of_predictions(as_column(events.preds))
+        )
+
+    def add(self, pairs: Events, clock: int) -> list[tuple[int, Bad]]:
+        """Count the pairs, and return those that are refused, with their lines."""
+        bad: list[tuple[int, Bad]] = []
+
+        def refuse(rows: list[int], problem: Bad) -> Events:
+            bad.extend((line, problem) for line in pairs.lines[rows].tolist())
+            return pairs.without(rows)
+
+        if (field := self._settings.fields.weight) is not None and None in pairs.weights:
+            rows = [row for row, weight in enumerate(pairs.weights) if weight is None]
+            pairs = refuse(rows, Bad("missing_field", f"{field} is in neither the prediction nor its label"))
+        if self._settings.reader.labels.discovered and (strangers := self._admit_labels(pairs, clock)):
+            both = enumerate(zip(pairs.truths, pairs.preds, strict=True))
+            pairs = refuse(
+                [row for row, labels in both if not strangers.isdisjoint(labels)],
+                Bad("unknown_label", f"there are {MAX_LABELS:,} other labels already. Declare the labels"),
             )
-            bad, pairs = dict.fromkeys(pairs.lines[~fits].tolist(), problem), pairs[np.flatnonzero(fits)]
-        if was_binary and len(self._labels.seen) > 2:
-            message = (
-                f"the label {show(list(self._labels.seen)[2])} makes a third class, which hides the binary "
-                "metrics while it is kept. If it is a stray, declare the labels or the positive class"
-            )
-            note("warning", message=message)
         if self._by and (strangers := self._slices.admit(clock, pairs.keys)):
-            other = OTHER if len(self._by) == 1 else json.dumps([OTHER] * len(self._by))
+            other = overflow_key(len(self._by))
             self._overflow += sum(map(strangers.__contains__, pairs.keys))
-            pairs.keys = [other if key in strangers else key for key in pairs.keys]
-        self.changed.update(np.unique(pairs.buckets).tolist())
-        return bad | self._update(pairs) if len(pairs) else bad
+            pairs = replace(pairs, keys=[other if key in strangers else key for key in pairs.keys])
+        buckets = np.unique(pairs.buckets).tolist()
+        self.changed.update(buckets)
+        self.gained.update(buckets)
+        return bad + self._update(pairs) if len(pairs) else bad
 
-    def _update(self, pairs: Events) -> dict[int, Bad]:
+    def _admit_labels(self, pairs: Events, clock: int) -> set[Any]:
+        known = len(self._labels.seen)
+        strangers = self._labels.admit(clock, pairs.truths, pairs.preds)
+        if len(labels := self.labels) == known:
+            return strangers
+        doubts, classes = label_doubts(labels), [shortest(str(label)) for label in labels]
+        unnamed = self._settings.reader.labels.spellings.kind is None
+        if unnamed and (before := set(classes[:known])) in _BINARY and not before.issuperset(classes):
+            third = next(name for name in classes if name not in before)
+            doubts.append(
+                f"the label {show(third)} makes a third class, which hides the binary metrics while it is "
+                "kept. If it is a stray, declare the labels or the positive class"
+            )
+        for doubt in doubts:
+            if doubt not in self._doubts:
+                note("warning", message=doubt)
+        self._doubts = set(doubts)
+        return strangers
+
+    def _update(self, pairs: Events) -> list[tuple[int, Bad]]:
         keys: dict[str, Any] = {"time": (pairs.buckets * self._every).view("M8[us]")}
         if self._by:
-            keys["by"] = self._keys(_encode(pairs.keys))
+            keys["by"] = self._keys(spelled := _encode(pairs.keys))
+        weights = None if self._settings.fields.weight is None else np.array(pairs.weights, np.float64)
+        truths, preds = as_column(pairs.truths), as_column(pairs.preds)
         try:
-            self._windows.update(_column(pairs.truths), _column(pairs.preds), **keys)
+            self._windows.update(truths, preds, sample_weight=weights, **keys)
         except InputError as error:  # Whatever else the accumulator refuses is found by halving.
             if len(pairs) == 1:
-                return {int(pairs.lines[0]): Bad("refused", _without_row(error))}
+                return [(int(pairs.lines[0]), Bad("refused", _without_row(error)))]
             half = len(pairs) // 2
-            return self._update(pairs[:half]) | self._update(pairs[half:])
-        return {}
+            return self._update(pairs[:half]) + self._update(pairs[half:])
+        slots = np.array([*map(self.ledger.slot, spelled.names or ())])[spelled.values] if self._by else None
+        self.ledger.add(pairs.buckets, slots, self._settings.outcomes.of_pairs(truths, preds), weights)
+        return []
 
     def _keys(self, keys: Column) -> Any:
         if len(self._by) == 1:
@@ -108,7 +185,12 @@ def _without_row(error: InputError) -> str:
     return str(error) if error.row is None else f"{error.argument} has {show(error.value)}{problem_of(error)}"
 
 
-def _column(values: list[Any]) -> Any:
+def spelled_key(values: Sequence[Any]) -> Any:
+    """A key as `Events` and the ledger have it."""
+    return values[0] if len(values) == 1 else json.dumps(values)
+
+
+def as_column(values: list[Any]) -> Any:
     if isinstance(values[0], bytes):
         return np.frombuffer(b"".join(values), "<f8").reshape(len(values), -1)
     return (

@@ -1,9 +1,7 @@
 """Whole lines from a file that grows, is rotated and is cut short."""
 
-import gzip
 import json
 import os
-import re
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -11,22 +9,28 @@ from typing import IO, Any
 
 from fourfold._errors import InputError
 from fourfold.monitor.notes import note
+from fourfold.monitor.sources import rotation
 from fourfold.monitor.sources.lines import BLOCK, MARK, Block, Lines
-
-_SQLITE = ("", "-lock", "-wal", "-shm", "-journal")
-
-Listing = dict[Path, int]
-"""Files and their inodes."""
+from fourfold.monitor.sources.rotation import Head, Listing, before
 
 
 class Log:
-    """A file and, where it was rotated, those before it that are not yet read to their end."""
+    """A file and, where it was rotated, those before it that are not yet read to their end.
+
+    A position knows its own file by the bytes before it, and the `seen` files, which are not to be read,
+    by their first bytes. Those tell what is new where its own file is gone or had nothing in it yet.
+    """
 
     def __init__(self, path: str, position: Any, *, follow: bool, resumable: bool) -> None:
         self._path, self._follow, self._resumable = Path(path), follow, resumable
-        self._position = position if isinstance(position, dict) and "mark" in position else None
+        self.position: Any = position if isinstance(position, dict) and "mark" in position else None
         self._file: IO[bytes] | None = None
-        self.finished = False
+        self._real = self._target()
+        if self.position and self._path.is_symlink():
+            self._real = Path(self.position.get("target", self._real))
+        self._seen: list[Head] | None = self.position and self.position.get("seen")
+        self._head: bytes = b""
+        self.finished, self.gaps = False, 0
         self._locate()
         if self._file is None and follow:
             note("warning", message=f"waiting for {path} to appear")
@@ -45,13 +49,13 @@ class Log:
             block = self._deliver(b"", _is_whole(self._lines.unfinished))
             self._locate()
             return block
-        successor = None if chunk else self._successor(self._file)
+        successor = None if chunk else self._successor()
         # The writer may have added to this file between that read and its move to the next.
         if chunk := chunk or self._more(self._file):
             return self._deliver(chunk, False)
         if successor is not None:
             block = self._deliver(b"", True)
-            self._start(*successor)
+            self._move_on(*successor)
             return block
         if self._follow:
             return None
@@ -69,19 +73,38 @@ class Log:
     def _more(self, file: IO[bytes]) -> bytes:
         try:
             return file.read(BLOCK)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except rotation.UNREADABLE as error:
+            if getattr(error, "errno", None):
+                raise
             raise InputError(f"{self._lines.name} is damaged or cut short: {error}") from None
 
     def _deliver(self, chunk: bytes, last: bool) -> Block:
+        self._head += chunk[: MARK - len(self._head)]
         block = self._lines.feed(chunk, last)
         if block.lines and block.position:
-            self._position = block.position | {"inode": self._inode}
-        return block._replace(position=self._position)
+            self._set_position(block.position, self._inode)
+        return block._replace(position=self.position)
+
+    def _set_position(self, place: dict[str, int], inode: int) -> None:
+        known = {"inode": inode, "head": rotation.head(self._head), "seen": self._seen}
+        self.position = place | known | {"target": str(self._real)}
+
+    def _begin_before(self, inode: int) -> None:
+        """Set a position that has only the files seen so far behind it."""
+        self._head = b""
+        self._set_position({"offset": 0, "line": 0, "mark": 0}, inode)
+
+    def _gap(self, message: str) -> None:
+        self.gaps += 1
+        note("warning", message=f"{message}. Lines may be lost")
 
     def _is_intact(self, file: IO[bytes]) -> bool:
         """Whether what was read last is still there. A file that was cut may have grown past it again."""
-        recent = self._lines.recent
-        return isinstance(file, gzip.GzipFile) or _before(file, self._lines.read, len(recent)) == recent
+        if rotation.is_packed(self._opened):
+            return True
+        if not self._lines.read and self._opened == self._path:  # It may have been filled, copied and cut.
+            return self._listing == self._neighbours()
+        return before(file, self._lines.read, len(self._lines.recent)) == self._lines.recent
 
     def _is_deleted(self, file: IO[bytes]) -> bool:
         with suppress(FileNotFoundError):
@@ -89,100 +112,117 @@ class Log:
                 return False
         return not os.fstat(file.fileno()).st_nlink
 
-    def _start(self, path: Path, among: Listing | None, offset: int = 0, line: int = 0) -> bool:
+    def _target(self) -> Path:
+        return Path(os.path.realpath(self._path))
+
+    def _neighbours(self) -> Listing:
+        return rotation.neighbours(self._path, self._real)
+
+    def _start(self, path: Path, among: Listing, offset: int = 0, line: int = 0) -> bool:
         """Move to a file, unless it is gone or rotation has renamed any of those it was chosen `among`."""
+        seen = self._seen
+        if path == self._path and (not offset or seen is None):
+            seen = self._heads(among)
         try:
-            file = _open(path)
+            file = rotation.open_log(path)
         except FileNotFoundError:
             return False
-        if among is not None and among != self._neighbours():
+        if among != self._neighbours():
             file.close()
             return False
         self.close()
         self._file, self._opened, self._inode = file, path, os.fstat(file.fileno()).st_ino
-        self._lines = Lines(str(path), offset, line, _before(file, offset, MARK))
+        self._seen, self._listing, self._head = seen, among, before(file, min(offset, MARK), MARK)
+        self._lines = Lines(str(path), offset, line, before(file, offset, MARK))
+        if path == self._path:
+            self._real = self._target()
+        if not offset:
+            self._begin_before(self._inode)
         return True
 
+    def _heads(self, files: Listing) -> list[Head]:
+        return [rotation.head(rotation.first_bytes(path)) for path in files if path != self._path]
+
     def _locate(self) -> None:
-        """Open the file that holds the position, or failing that begin the named one."""
+        """Open the file that holds the position, or failing that the first that has not been seen."""
         self.close()
-        if not (position := self._position):
-            self._start(self._path, None)
-            return
         while self._file is None:
-            files = self._neighbours()
-            if holder := _holder([self._path, *files], position):
-                self._start(holder, files, position["offset"], position["line"])
-            elif self._start(self._path, files):
-                note("warning", message=f"{self._path} was cut short or replaced, and is read from its start")
-                self._position = None
+            files, position = self._neighbours(), self.position
+            if position is None:
+                self._seen = self._heads(files)
+                if files == self._neighbours():
+                    self._begin_before(0)
+            elif not position["offset"]:
+                first = self._first_unseen(files, position["inode"]) or self._path
+                if not self._start(first, files) and files == self._neighbours():
+                    return
+            elif holder := _holder(files, position):
+                truncated = files.get(self._path) == position["inode"] != files[holder]
+                started = self._start(holder, files, position["offset"], position["line"])
+                if started and truncated and not rotation.is_packed(holder):
+                    self._gap(
+                        f"{self._path} was copied and cut short, and its writer may have written in between"
+                    )
+                    self.position = position | {"inode": self._inode}
             elif files == self._neighbours():
-                return
+                self._gap(
+                    f"{self._path} was cut short or replaced, and no file beside it holds what was read"
+                )
+                # Its copy may be shorter than what was read, and must not be read again.
+                self._seen = self._heads(files) if self._seen is None else [*self._seen, position["head"]]
+                self._begin_before(position["inode"])
 
-    def _neighbours(self) -> Listing:
-        """The files that rotation may have made. A file that is being compressed is listed once."""
-        # Rotation keeps the numbers in a name: app.2.log.1 and app.10.log.1 did not come from app.1.log.
-        stem = re.sub(r"(?<=.)\.[^0-9]*$", "", self._path.name.removesuffix(".gz"))
-        alike = re.compile(re.escape(stem) + "(?![0-9])" * stem[-1:].isdigit())
-        names = {
-            e.name: e for e in os.scandir(self._path.parent) if alike.match(e.name) and os.path.isfile(e)
-        }
-        # Opening and closing a SQLite file would drop this process's locks on it.
-        databases = {n.removesuffix("-lock") + end for n in names if n.endswith("-lock") for end in _SQLITE}
-        wanted = names.keys() - databases - {f"{n}.gz" for n in names}
-        return {self._path.parent / name: names[name].inode() for name in sorted(wanted)}
+    def _first_unseen(self, files: Listing, inode: int) -> Path | None:
+        renamed = files.get(self._path) != inode
+        rotated = [path for path in files if rotation.is_rotated(path, self._path, self._real, renamed)]
+        unseen = rotation.unseen(rotated, self._seen or [])
+        if unseen and not renamed and not rotation.is_packed(unseen[-1]):  # Is it copied, but not yet cut?
+            with suppress(FileNotFoundError):
+                whole = self._path.stat().st_size >= unseen[-1].stat().st_size
+                if whole and rotation.first_bytes(self._path).startswith(rotation.first_bytes(unseen[-1])):
+                    unseen.pop()
+        return unseen[0] if unseen else None
 
-    def _successor(self, file: IO[bytes]) -> tuple[Path, Listing] | None:
+    def _successor(self) -> tuple[Path, Listing] | None:
         """The file that was written after the open one, once it has something in it, and its neighbours."""
         with suppress(FileNotFoundError):
             if self._path.stat().st_ino == self._inode:
                 return None
             files = self._neighbours()
-            stats = {path: path.stat() for path in files if path != self._path}
-            ours = next((path for path in stats if stats[path].st_ino == self._inode), self._opened)
-            age = _age(ours, os.fstat(file.fileno()))
-            later = {
-                _age(path, stat): path
-                for path, stat in stats.items()
-                if _pattern(path) == _pattern(ours)
-                and path.name != f"{ours.name}.gz"
-                and _age(path, stat) > age
-            }
-            if later or self._path.stat().st_size:
-                return later[min(later)] if later else self._path, files
+            others = [path for path in files if path != self._path]
+            if ours := next((path for path in others if files[path] == self._inode), None):
+                following = next(iter(rotation.later(ours, others, self._seen)), None)
+            else:  # It was moved to another folder.
+                following = self._first_unseen(files, self._inode) if self._seen is not None else None
+            if following or self._path.stat().st_size:
+                return following or self._path, files
         return None
 
+    def _move_on(self, path: Path, among: Listing) -> None:
+        ours = next((other for other, inode in among.items() if inode == self._inode), None)
+        seen, self._seen = self._seen, [*(self._seen or self._older(ours, among)), rotation.head(self._head)]
+        if not self._start(path, among):
+            self._seen = seen
+            return
+        numbers = [ours and rotation.number(ours), path != self._path and rotation.number(path)]
+        if numbers[0] and numbers[1] and abs(numbers[0] - numbers[1]) > 1:
+            self._gap(f"the files between {ours} and {path} are missing")
 
-def _holder(paths: list[Path], position: dict[str, int]) -> Path | None:
+    def _older(self, ours: Path | None, among: Listing) -> list[Head]:
+        """What a position from version 1 of the database does not say."""
+        if self._seen is not None or ours is None:
+            return []
+        return self._heads({path: 0 for path in among if rotation.age(path) < rotation.age(ours)})
+
+
+def _holder(files: Listing, position: dict[str, int]) -> Path | None:
     """The file with the position's bytes in their place: the same file as before, or else the first copy."""
-    copy = None
-    for path in paths:
-        with suppress(OSError, EOFError, zlib.error), _open(path) as file:
-            before = _before(file, position["offset"], MARK)
-            if len(before) == min(position["offset"], MARK) and zlib.crc32(before) == position["mark"]:
-                if os.fstat(file.fileno()).st_ino == position["inode"]:
-                    return path
-                copy = copy or path
-    return copy
-
-
-def _open(path: Path) -> Any:
-    return gzip.open(path) if path.suffix == ".gz" else open(path, "rb", buffering=0)
-
-
-def _before(file: IO[bytes], offset: int, length: int) -> bytes:
-    file.seek(max(offset - length, 0))
-    return file.read(min(offset, length))
-
-
-def _pattern(path: Path) -> str:
-    return re.sub(r"[0-9]+", "0", path.name.removesuffix(".gz"))
-
-
-def _age(path: Path, stat: os.stat_result) -> tuple[int, int, str]:
-    """Oldest first. Of files written in the same instant, `.2` is older than `.1`, and dates go up."""
-    number = re.search(r"\.([0-9]{1,3})(\.gz)?$", path.name)
-    return stat.st_mtime_ns, -int(number[1]) if number else 0, path.name
+    for path in sorted(files, key=lambda path: files[path] != position["inode"]):
+        with suppress(*rotation.UNREADABLE), rotation.open_log(path) as file:
+            marked = before(file, position["offset"], MARK)
+            if len(marked) == min(position["offset"], MARK) and zlib.crc32(marked) == position["mark"]:
+                return path
+    return None
 
 
 def _is_whole(line: bytes) -> bool:

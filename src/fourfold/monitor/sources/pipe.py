@@ -11,7 +11,7 @@ class Pipe:
 
     def __init__(self, descriptor: int, name: str) -> None:
         self._descriptor, self._lines = descriptor, Lines(name)
-        self.finished = False
+        self.finished, self.position, self.gaps = False, None, 0
 
     def read(self) -> Block | None:
         """The lines that have come; None if there are none just now."""

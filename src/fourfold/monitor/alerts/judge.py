@@ -1,0 +1,105 @@
+"""When one rule fires and resolves. docs/monitoring.md gives the reasons for the test and its error rates."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fourfold._types import Array
+from fourfold.monitor.alerts.evidence import Evidence, Spans
+from fourfold.monitor.alerts.rules import Rule
+from fourfold.monitor.events.fields import ABSENT
+from fourfold.monitor.ledger import Ledger, coverage
+
+RESOLVE = 3.0
+_MATURE = 0.75  # Of the usual coverage. A few early labels, even typical ones, are too often lucky.
+
+
+def look_backs(length: int, keep: int) -> Iterator[int]:
+    """1, 2, 3, 6, 12... spans and then all that is kept, in buckets."""
+    spans = 1
+    while spans * length < keep:
+        yield spans * length
+        spans = spans + 1 if spans < 3 else spans * 2
+    yield keep
+
+
+class Turn(NamedTuple):
+    """An alert fires or resolves, for the span that ends with bucket `last`."""
+
+    slot: int
+    last: int
+    value: float
+
+
+class Judge:
+    """Holds what each slot's alarms have used up: the buckets of past incidents, and the one that is on."""
+
+    def __init__(self, rule: Rule, ledger: Ledger, early: bool) -> None:
+        self._rule, self._ledger, self._early = rule, ledger, early
+        self._lengths = np.array(list(look_backs(rule.length, ledger.keep)))
+        self._on = np.zeros(len(ledger.keys), bool)
+        self._used = np.full(len(ledger.keys), ABSENT)
+        self._past: dict[int, list[list[int]]] = {}
+
+    def remember(self, slot: int, fired: int | None, past: list[list[int]]) -> None:
+        self._on[slot], self._past[slot] = fired is not None, past
+        self._used[slot] = max((last for _, last in past), default=ABSENT) if fired is None else fired
+
+    def turns(self, evidence: Evidence, ends: Array, needed: float) -> Iterator[Turn]:
+        """For each slot, the first of the spans that end at `ends` to change its alert."""
+        assert self._ledger.end is not None
+        oldest = self._ledger.end - self._ledger.keep + 1
+        starts = np.maximum(ends - self._rule.length + 1, oldest)
+        at, slots = np.nonzero(evidence.past_limit(starts, ends) != self._on)
+        spans, on, used = Spans(starts[at], ends[at], slots), self._on[slots], self._used[slots]
+        # Evidence from before the last change has been used up. Counted again, it would make alerts flap.
+        open = spans.last > used
+        for row in () if open.all() else np.flatnonzero(~open & ~on).tolist():
+            if (since := self._before_incident(evidence, spans.last.item(row), slots.item(row))) is not None:
+                open[row], used[row] = True, since
+        for side, chosen in ((1, open & ~on), (-1, open & on)):
+            if chosen.any():
+                some, since = spans.take(chosen), np.maximum(used[chosen] + 1, oldest)
+                yield from self._turning(evidence, some, since, side, needed)
+
+    def _turning(
+        self, evidence: Evidence, spans: Spans, since: Array, side: int, bar: float
+    ) -> Iterator[Turn]:
+        size = len(self._lengths)
+        first = np.maximum(spans.last[:, None] - self._lengths + 1, since[:, None])
+        looks = Spans(first.ravel(), spans.last.repeat(size), spans.slots.repeat(size))
+        needed = bar if side > 0 else np.where(looks.last - looks.first + 1 < self._ledger.keep, RESOLVE, 0)
+        enough = evidence.reaches(looks, needed, side)
+        if not enough.any():
+            return
+        spans = spans.take(enough.reshape(-1, size).any(1))
+        values = evidence.values(spans)
+        if self._early:
+            doubted = evidence.values(spans, -side)
+            sure = self._rule.holds(doubted) if side > 0 else self._is_over(spans, values, doubted)
+            spans, values = spans.take(sure), values[sure]
+        for row in np.unique(spans.slots, return_index=True)[1].tolist():
+            yield Turn(spans.slots.item(row), spans.last.item(row), values.item(row))
+
+    def _is_over(self, spans: Spans, values: Array, doubted: Array) -> Array:
+        own, usual = (
+            coverage(self._ledger.sums(first, spans.last, spans.slots)).reshape(-1, 2, 2).sum(1).T
+            for first in (
+                spans.first,
+                np.full_like(spans.first, (self._ledger.end or 0) - self._ledger.keep + 1),
+            )
+        )
+        mature = own[0] * usual[1] >= _MATURE * usual[0] * own[1]
+        return np.asarray(mature & ~self._rule.holds(doubted) & (np.isnan(values) | ~np.isnan(doubted)))
+
+    def _before_incident(self, evidence: Evidence, last: int, slot: int) -> int | None:
+        """Late labels may show an earlier incident. If a recovery sets it apart, the last bucket used up."""
+        past = self._past[slot]
+        if any(first <= last <= final for first, final in past):
+            return None
+        following = min(first for first, _ in past if first > last)
+        between = Spans(*np.array([[last + 1], [following - 1], [slot]]))
+        if following - last < 2 or not evidence.reaches(between, RESOLVE, -1)[0]:
+            return None
+        return max((final for _, final in past if final < last), default=ABSENT)

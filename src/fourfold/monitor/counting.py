@@ -1,0 +1,148 @@
+"""From events to counts and alerts, in the stream's own order. It knows no threads, commits or wall clock."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fourfold import Windowed
+from fourfold.accumulators.interface import leave_out
+from fourfold.monitor.alerts.firing import Alerts
+from fourfold.monitor.events.cases import CaseJoin
+from fourfold.monitor.events.fields import ABSENT
+from fourfold.monitor.events.join import Join, Matched
+from fourfold.monitor.events.jumps import Jumps, Verdict
+from fourfold.monitor.events.parsing import Bad
+from fourfold.monitor.events.reader import CAUSES, Events
+from fourfold.monitor.events.recorder import Recorder
+from fourfold.monitor.ledger import Ledger
+from fourfold.monitor.notes import note
+from fourfold.monitor.settings import Settings
+
+_LOGGED = 5  # Bad events of each cause.
+
+
+class Counting:
+    def __init__(
+        self,
+        settings: Settings,
+        connection: sqlite3.Connection,
+        windows: Windowed[Any],
+        ledger: Ledger,
+        progress: dict[str, Any],
+    ) -> None:
+        self._settings, self._connection, self.windows = settings, connection, windows
+        self.events: int = progress.get("events", 0)
+        self._bad = dict.fromkeys(CAUSES, 0) | progress.get("bad", {})
+        self._logged: Counter[str] = Counter()
+        self._batch: tuple[list[Any], int] = [], 0
+        self.jumps = Jumps(settings.clock.keep, progress.get("clock"), progress.get("jumps"))
+        self.alerts = Alerts(settings, progress)
+        self._start(ledger, progress)
+
+    def _start(self, ledger: Ledger, progress: dict[str, Any]) -> None:
+        settings, saved = self._settings, progress.get("join")
+        self.clock: int | None = progress.get("clock")
+        self.ledger, self.recorder = ledger, Recorder(settings, self.windows, ledger, progress)
+        self.join: Join | None = None
+        keep, fields = settings.clock.keep, settings.fields
+        if fields.id is not None and (settings.settle or fields.model):
+            self.join = CaseJoin(self._connection, keep, saved, settings.settle, settings.default_label)
+        elif fields.id is not None:
+            self.join = Join(self._connection, keep, saved)
+
+    def dump(self) -> dict[str, Any]:
+        own = {"clock": self.clock, "events": self.events, "bad": self._bad, "jumps": self.jumps.dump()}
+        return own | {"join": self.join and self.join.dump()} | self.alerts.dump() | self.recorder.dump()
+
+    def take(self, batch: list[Any], first_line: int) -> bool:
+        """Count some events, and say whether a prediction was among the good ones."""
+        events, bad = self._settings.reader.read(batch, first_line, self._settings.clock)
+        self.events += len(batch)
+        self._batch = batch, first_line
+        self._reject(bad.items())
+        leave_out(self.windows, dropped=sum(problem.cause == "future" for problem in bad.values()))
+        timed = self._settings.fields.time is not None  # The wall clock needs no confirming.
+        self._obey(self.jumps.admit(events) if timed else [Verdict(events, [])])
+        self._batch = [], 0
+        return any(pred is not None for pred in events.preds)
+
+    def conclude(self, forever: bool = False) -> bool:
+        """Decide a doubt about the time by the events that have come. Says whether that changed anything."""
+        return self._obey(self.jumps.conclude(forever))
+
+    def look(self, clock: int | None = None) -> None:
+        """Judge the alerts: as the clock is about to move on to `clock`, or else thoroughly."""
+        self.alerts.look(self.recorder, None if clock is None or self.clock is None else (self.clock, clock))
+
+    def _obey(self, verdicts: Iterable[Verdict]) -> bool:
+        any_came = False
+        for good, strays, anew in verdicts:
+            any_came = True
+            why = f"{self._settings.fields.time} is more than keep ahead, and no run of events confirms it"
+            self._reject((line, Bad("bad_time", why)) for line in strays)
+            if anew:
+                self._begin_anew()
+            if len(good):
+                self._count(good)
+        return any_came
+
+    def _begin_anew(self) -> None:
+        dropped, void = self.windows.dropped, {*self.ledger.buckets.tolist(), *self.ledger.changed}
+        leave_out(self.windows.reset(), dropped=dropped)
+        if self.join is not None:
+            self.join.forget(2**63 - 1)
+        self._start(self._settings.new_ledger(), {})
+        self.ledger.changed.update(void)
+        self.alerts.forget()
+
+    def _count(self, events: Events) -> None:
+        stale = 0
+        with nullcontext() if self.join is None else self.join.holding(events.ids):
+            for run in self._runs(events):
+                matched = Matched(run, None, 0) if self.join is None else self.join.match(run, self.clock)
+                stale += matched.stale
+                self._record(matched)
+        leave_out(self.windows, expired=stale)
+
+    def _record(self, matched: Matched) -> None:
+        if self.clock is not None and len(matched.pairs):
+            self._reject(self.recorder.add(matched.pairs, self.clock))
+        if matched.predictions:
+            self.recorder.add_predictions(matched.predictions)
+
+    def _runs(self, events: Events) -> Iterator[Events]:
+        """Cut the events where a new bucket begins, and move the clock on there.
+
+        Expiry and alerts thus fall between the same two events however the stream is batched, which is
+        why a restarted run ends as an unbroken one does.
+        """
+        clocks = np.maximum.accumulate(
+            np.append(ABSENT if self.clock is None else self.clock, events.buckets)
+        )
+        for start, stop in pairwise(sorted({0, *np.flatnonzero(np.diff(clocks)).tolist(), len(events)})):
+            if clocks[stop] != clocks[start]:
+                self.look(clock := int(clocks[stop]))
+                before, self.clock = self.clock, clock
+                for matched in () if self.join is None else self.join.advance(before, clock):
+                    self._record(matched)
+                self.recorder.advance(before, clock)
+            yield events[start:stop]
+
+    def _reject(self, bad: Iterable[tuple[int, Bad]]) -> None:
+        batch, first_line = self._batch
+        for line, problem in bad:
+            if problem.cause == "blank":
+                self.events -= 1
+                continue
+            if problem.cause != "future":
+                self._bad[problem.cause] += 1
+            self._logged[problem.cause] += 1
+            if self._logged[problem.cause] <= _LOGGED:
+                item = batch[line - first_line] if 0 <= line - first_line < len(batch) else ""
+                text = item[:200].decode(errors="replace") if isinstance(item, bytes) else str(item)[:200]
+                note("bad_event", cause=problem.cause, line=line or None, message=problem.detail, text=text)

@@ -1,0 +1,141 @@
+"""The join where a label is kept apart from its predictions: it may serve several, or be corrected."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fourfold._types import Label
+from fourfold.monitor.events.fields import ABSENT
+from fourfold.monitor.events.join import Join, Matched, differ, look_up
+from fourfold.monitor.events.reader import Events
+
+_DUE = """
+SELECT p.bucket, l.truth, p.pred, p.slice, coalesce(p.weight, l.weight)
+FROM predictions p LEFT JOIN labels l ON l.id = p.id AND l.used
+WHERE NOT p.done AND p.bucket < ? ORDER BY p.bucket, p.id, p.model
+"""
+_ID, _BUCKET, _TRUTH, _WEIGHT, _USED = range(5)  # Of a label.
+_DONE = 6  # Of a prediction, which is (id, bucket, model, pred, slice, weight, done).
+
+
+class CaseJoin(Join):
+    """With `settle`, a prediction is counted when that many buckets have passed, and else at its label.
+
+    Either is remembered for as long as a repeat could reach the windows. A label is `used` once its id has
+    a prediction, and is then remembered as long as that.
+    """
+
+    def __init__(
+        self,
+        connection: sqlite3.Connection,
+        keep: int,
+        saved: dict[str, Any] | None,
+        settle: int | None,
+        default: Label | None,
+    ) -> None:
+        super().__init__(connection, settle or keep, saved)
+        self._settles, self._default, self._memory = settle is not None, default, keep + (settle or 0)
+        if self._settles:
+            self._counts |= {name: saved[name] if saved else 0 for name in ("defaulted", "late_labels")}
+
+    @contextmanager
+    def holding(self, ids: list[str]) -> Iterator[None]:
+        """Nothing is held across a move of the clock, which reads the tables."""
+        yield
+
+    def advance(self, before: int | None, clock: int) -> Iterator[Matched]:
+        run = self._connection.execute
+        if before is None:
+            run("UPDATE labels SET bucket = ?", (clock,))
+            self._waiting["labels"][clock] = self._waiting["labels"].pop(ABSENT, 0)
+            return
+        first = clock - self._wait
+        if self._settles:
+            due = run(_DUE, (first,))
+            while rows := due.fetchmany(1 << 15):
+                for row in rows:
+                    self._waiting["predictions"][row[0]] -= 1
+                yield self._settled([(0, *row) for row in rows], 0)
+            run("UPDATE predictions SET done = 1 WHERE NOT done AND bucket < ?", (first,))
+        self._expire(first)
+        period = -(-self._memory // 4)
+        if clock // period > before // period:
+            self.forget(clock - self._memory)
+
+    def forget(self, first: int) -> None:
+        for table in ("labels", "predictions"):
+            self._connection.execute(f"DELETE FROM {table} WHERE bucket < ?", (first,))
+
+    def match(self, events: Events, clock: int | None) -> Matched:
+        first, oldest = (ABSENT, ABSENT) if clock is None else (clock - self._wait, clock - self._memory)
+        wanted = sorted(set(events.ids))
+        labels = {row[0]: list(row) for row in look_up(self._connection, "labels", wanted)}
+        held: dict[str, dict[str, list[Any]]] = defaultdict(dict)
+        for row in look_up(self._connection, "predictions", wanted):
+            held[row[0]][row[2]] = list(row)
+        counts, (waiting, waiting_labels) = self._counts, self._waiting.values()
+        ready: list[tuple[Any, ...]] = []
+        fresh, stale, changed = [], 0, {}
+        models = events.models or [None] * len(events)
+        for line, model, row in zip(events.lines.tolist(), models, self._rows(events, clock), strict=True):
+            id, bucket, truth, pred, key, weight = row
+            if (label := labels.get(id)) and label[_BUCKET] < (oldest if label[_USED] else first):
+                label = None
+            own = {name: one for name, one in held[id].items() if one[_BUCKET] >= oldest}
+            unsettled = [one for one in own.values() if not one[_DONE]]
+            if pred is not None and (model or "") in own:
+                counts["duplicates"] += truth is None or not label
+                pred = None
+            elif pred is not None and bucket < oldest and (self._settles or truth is not None):
+                counts["predictions"] += 1
+                counts["unmatched_predictions" if truth is None else "pairs"] += 1
+                stale += truth is not None
+                continue
+            if truth is not None:
+                late = self._settles and own and not unsettled and pred is None
+                if label and not differ(truth, label[_TRUTH]):
+                    counts["duplicates"] += pred is None
+                elif late or label:
+                    counts["late_labels" if late else "conflicts"] += 1
+                if not label:
+                    label = labels[id] = [id, bucket, truth, weight, 0]
+                    waiting_labels[bucket] += 1
+                elif self._settles:
+                    label[_TRUTH], label[_WEIGHT] = truth, label[_WEIGHT] if weight is None else weight
+            if pred is not None:
+                new = [id, bucket, model or "", pred, key, weight, 0]
+                own[new[2]] = held[id][new[2]] = changed[id, new[2]] = new
+                unsettled.append(new)
+                fresh.append(row)
+                counts["predictions"] += 1
+                waiting[bucket] += 1
+            if label and own:
+                waiting_labels[label[_BUCKET]] -= not label[_USED]
+                label[_BUCKET], label[_USED] = max(label[_BUCKET], *(one[_BUCKET] for one in own.values())), 1
+            for one in unsettled:
+                if one[_BUCKET] < first if self._settles else label:
+                    one[_DONE], changed[id, one[2]] = 1, one
+                    waiting[one[_BUCKET]] -= 1
+                    truth, weight = label[_TRUTH : _WEIGHT + 1] if label else (None, None)
+                    ready.append((line, one[1], truth, *one[3:5], weight if one[5] is None else one[5]))
+        write = self._connection.executemany
+        write("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", labels.values())
+        write("INSERT OR REPLACE INTO predictions VALUES (?, ?, ?, ?, ?, ?, ?)", changed.values())
+        self._expire(first)
+        if self._settles:
+            return self._settled(ready, stale)
+        counts["pairs"] += len(ready)
+        return Matched(Events.of_pairs(ready), Events.of_predictions(fresh), stale)
+
+    def _settled(self, rows: list[tuple[Any, ...]], stale: int) -> Matched:
+        """Rows are (line, bucket, truth, pred, key, weight)."""
+        pairs = [row for row in rows if row[2] is not None]
+        self._counts["pairs"] += len(pairs)
+        self._counts["unmatched_predictions" if self._default is None else "defaulted"] += len(rows) - len(
+            pairs
+        )
+        if self._default is not None:
+            pairs = [row if row[2] is not None else (*row[:2], self._default, *row[3:]) for row in rows]
+        return Matched(Events.of_pairs(pairs), Events.of_predictions(rows), stale)

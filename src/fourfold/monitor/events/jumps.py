@@ -1,0 +1,93 @@
+"""Keeps one wrong timestamp from moving the stream's clock so far that everything expires."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fourfold.monitor.events.fields import ABSENT
+from fourfold.monitor.events.reader import Events
+
+CONFIRMING = 32
+"""How far the events after a jump must outnumber those that keep to the old time."""
+_REFUTING, _MOST_HELD, _OPENING = 3, 4096, 64
+
+
+class Verdict(NamedTuple):
+    good: Events
+    strays: list[int]
+    """The lines of events whose time is wrong."""
+    anew: bool = False
+    """Whether all that was counted is void, and `good` begins with the stream's first event again."""
+
+
+class Jumps:
+    """From an event that is more than `keep` ahead, all are held in order until their times decide.
+
+    The first event has no clock to be compared with. It is counted at once, and the stream's opening is
+    kept, so that it can be counted anew if it shows that event to be the stray.
+    """
+
+    def __init__(self, keep: int, clock: int | None, saved: dict[str, Any] | None) -> None:
+        self._keep = keep
+        self._trusted: int | None = saved["trusted"] if saved else clock
+        self.held = Events.restore(saved["held"] if saved else None)
+        self._opening: Events | None = None
+        if saved["opening"] is not None if saved else clock is None:
+            self._opening = Events.restore(saved and saved["opening"])
+
+    def dump(self) -> dict[str, Any]:
+        opening = None if self._opening is None else self._opening.dump()
+        return {"trusted": self._trusted, "held": self.held.dump(), "opening": opening}
+
+    def admit(self, events: Events) -> Iterator[Verdict]:
+        """The same verdicts, however the stream is batched."""
+        self.held += events
+        return self._release(False, False)
+
+    def conclude(self, forever: bool) -> Iterator[Verdict]:
+        """Decide by the events that there are. One by itself waits on, unless no more can ever come."""
+        yield from self._release(True, forever)
+        yield from self._review()
+
+    def _release(self, hurry: bool, forever: bool) -> Iterator[Verdict]:
+        while len(held := self.held):
+            if self._opening is not None:  # Its review may move the clock back, so stop there.
+                held = held[: _OPENING - len(self._opening)]
+            start = ABSENT if self._trusted is None else self._trusted
+            clocks = np.maximum.accumulate(np.append(start, held.buckets))
+            far = (held.buckets > clocks[:-1] + self._keep) & (clocks[:-1] != ABSENT)
+            if calm := int(far.argmax()) if far.any() else len(held):
+                self._trusted = None if clocks[calm] == ABSENT else int(clocks[calm])
+                good, self.held = self.held.cut(calm)
+                yield Verdict(good, [])
+                if self._opening is not None:
+                    self._opening += good
+                    if len(self._opening) == _OPENING:
+                        yield from self._review()
+                        self._opening = None
+                continue
+            buckets = self.held.buckets[:_MOST_HELD]
+            far = buckets > start + self._keep
+            lead = np.cumsum(np.where(far, 1, np.where(buckets == ABSENT, 0, -1)))
+            if len(decided := np.flatnonzero((lead >= CONFIRMING) | (lead <= -_REFUTING))):
+                size = int(decided[0]) + 1
+            elif len(buckets) == _MOST_HELD or forever or (hurry and lead[-1] != 1):
+                size = len(buckets)
+            else:
+                return
+            ahead = np.flatnonzero(far[:size])
+            if lead[size - 1] > 1:  # The median, for a stray may be among these too.
+                self._trusted = int(np.sort(buckets[ahead])[(len(ahead) - 1) // 2])
+            else:
+                strays, self.held = self.held.lines[ahead].tolist(), self.held.without(ahead)
+                yield Verdict(held[:0], strays)
+
+    def _review(self) -> Iterator[Verdict]:
+        if (opening := self._opening) is None or not len(timed := opening.buckets[opening.buckets != ABSENT]):
+            return
+        latest = np.sort(timed)[len(timed) // 2] + self._keep
+        strays = np.flatnonzero(opening.buckets > latest)
+        if timed[0] > latest and 8 * len(strays) <= len(timed):
+            self._opening, self._trusted = opening.without(strays), int(timed[timed <= latest].max())
+            yield Verdict(self._opening, opening.lines[strays].tolist(), anew=True)

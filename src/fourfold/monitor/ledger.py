@@ -1,0 +1,183 @@
+"""Running totals of outcomes and predictions by bucket and slice, so that any span is one subtraction."""
+
+import json
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fourfold._types import Array
+
+TP, FP, FN, TN, MIXED_UP, IGNORED_FLAGGED, IGNORED_OTHER, FLAGGED, OTHER = range(9)
+"""The cells. MIXED_UP is a true negative of the wrong class. The last two are all predictions."""
+OUTCOMES, CELLS = 5, 9
+WEIGHTS, SQUARES = slice(9, 14), slice(14, 19)
+"""With weights, their sums and the sums of their squares, for each outcome."""
+OVERALL, OVERFLOW = 0, "(other)"
+_LONGEST_QUEUE = 64
+_COVERAGE = np.zeros((CELLS, 4))
+_COVERAGE[[TP, FP, IGNORED_FLAGGED], 0] = _COVERAGE[FLAGGED, 1] = 1
+_COVERAGE[[FN, TN, MIXED_UP, IGNORED_OTHER], 2] = _COVERAGE[OTHER, 3] = 1
+
+
+def overflow_key(fields: int) -> str:
+    return OVERFLOW if fields == 1 else json.dumps([OVERFLOW] * fields)
+
+
+def coverage(cells: Array) -> Array:
+    """Along the last axis: flagged rows that have a label, all flagged rows, and the same for the others."""
+    return cells[..., :CELLS] @ _COVERAGE
+
+
+class Ledger:
+    """Each slice has a slot, and slot `OVERALL` has them all. Keys are spelled as in `Events`.
+
+    Row `i + 1` of the totals sums the buckets up to `buckets[i]`, so a late row costs a pass over the
+    buckets since its own, and no more.
+    """
+
+    def __init__(self, keep: int, weighted: bool) -> None:
+        self.keep, self._width = keep, SQUARES.stop if weighted else CELLS
+        self.keys: list[Any] = [None]
+        self.slots: dict[Any, int] = {}
+        self.end: int | None = None
+        """The newest bucket with an outcome, where the windows end."""
+        self.changed: set[int] = set()
+        """The buckets that differ from the last commit."""
+        self._size = 0
+        self._buckets: Array = np.zeros(8, np.int64)
+        self._totals: Array = np.zeros((9, 1, self._width))
+        self._queue: list[tuple[Array, Array, Array]] = []
+
+    @property
+    def buckets(self) -> Array:
+        self._settle()
+        return self._buckets[: self._size]
+
+    def slot(self, key: Any) -> int:
+        if key not in self.slots:
+            self.slots[key] = len(self.keys)
+            self.keys.append(key)
+        return self.slots[key]
+
+    def slot_within(self, key: Any, room: int, fields: int) -> int:
+        """For predictions, whose keys no quota has bounded."""
+        return self.slot(key if key in self.slots or len(self.slots) < room else overflow_key(fields))
+
+    def add(
+        self, buckets: Array, slots: "Array | None", cells: Array, weights: "Array | None" = None
+    ) -> None:
+        """Count rows, overall and in their slots."""
+        if len(counted := buckets[cells < OUTCOMES]):
+            self.end = max(int(counted.max()), int(counted[0]) if self.end is None else self.end)
+        places, amounts = cells if slots is None else slots * self._width + cells, np.ones(len(cells))
+        if weights is not None:
+            some = np.flatnonzero(cells < OUTCOMES)
+            buckets = np.concatenate([buckets, buckets[some], buckets[some]])
+            places = np.concatenate([places, places[some] + WEIGHTS.start, places[some] + SQUARES.start])
+            amounts = np.concatenate([amounts, weights[some], weights[some] ** 2])
+        self._enqueue(buckets, places, amounts)
+
+    def sums(self, first: Any, last: Any, slots: Any = None) -> Array:
+        """The cells of the spans from bucket `first` to `last`: of the given slots, or of every slot."""
+        held = self.buckets
+        start, stop = held.searchsorted(first), held.searchsorted(last, "right")
+        slots = slice(len(self.keys)) if slots is None else slots
+        return np.asarray(self._totals[stop, slots] - self._totals[np.minimum(start, stop), slots])
+
+    def kept(self) -> tuple[Array, Array]:
+        """The buckets of the windows, and the overall cells of each."""
+        held = self.buckets
+        held = held[:0] if self.end is None else held[(held > self.end - self.keep) & (held <= self.end)]
+        return held, self.sums(held, held, OVERALL)
+
+    def tidy(self, waiting_since: int) -> None:
+        """Forget the buckets that are neither in the windows nor open to labels, and slots left empty."""
+        held, end = self.buckets, waiting_since if self.end is None else self.end
+        wanted = (held > end - self.keep) & ((held >= waiting_since) | (held <= end))
+        rows = np.flatnonzero(wanted)
+        totals = np.zeros((len(rows) + 9, *self._totals.shape[1:]))
+        for at, row in enumerate(rows.tolist()):  # Row by row, which takes no third array of this size.
+            totals[at + 1] = totals[at] + (self._totals[row + 1] - self._totals[row])
+        used = totals[len(rows), : len(self.keys), :CELLS].any(1)
+        used[OVERALL] = True
+        if not used.all():
+            self.keys = [key for key, stays in zip(self.keys, used, strict=True) if stays]
+            self.slots = {key: slot for slot, key in enumerate(self.keys) if slot}
+            totals = totals.take(np.flatnonzero(used), 1)
+        self.changed.update(held[~wanted].tolist())
+        self._buckets, self._size, self._totals = np.pad(held[rows], (0, 8)), len(rows), totals
+
+    def lengthen(self, keep: int) -> None:
+        """Keep more from now on. What has left the windows does not come back."""
+        if self.end is not None:
+            self.tidy(self.end)
+        self.keep = keep
+
+    # Saving.
+
+    def dump(self, bucket: int) -> bytes | None:
+        """None for a bucket without rows."""
+        cells = self.sums(bucket, bucket)
+        if not cells[OVERALL, :CELLS].any():
+            return None
+        used = np.flatnonzero(cells[:, :CELLS].any(1))[1:].tolist()
+        keys = json.dumps([self.keys[slot] for slot in used]).encode()
+        return zlib.compress(keys + b"\n" + cells[used or [OVERALL]].astype("<f8").tobytes(), 1)
+
+    def restore(self, saved: Iterable[tuple[int, bytes]]) -> None:
+        for bucket, data in saved:
+            keys, _, cells = zlib.decompress(data).partition(b"\n")
+            self.fill(bucket, json.loads(keys), np.frombuffer(cells, "<f8").reshape(-1, self._width))
+        self._settle()
+        self.changed.clear()
+
+    def fill(self, bucket: int, keys: Sequence[Any], cells: Array) -> None:
+        """Add a row of cells for each key, or without keys one row."""
+        slots = np.array([self.slot(key) for key in keys] or [OVERALL])
+        if cells[:, :OUTCOMES].any():
+            self.end = bucket if self.end is None else max(bucket, self.end)
+        rows, columns = np.nonzero(cells)
+        self._enqueue(np.full(len(rows), bucket), slots[rows] * self._width + columns, cells[rows, columns])
+
+    # Rows wait in a queue, so that many small batches share one pass.
+
+    def _enqueue(self, buckets: Array, places: Array, amounts: Array) -> None:
+        if len(buckets):
+            self._queue.append((buckets, places, amounts))
+        if len(self._queue) >= _LONGEST_QUEUE or len(buckets) > 4096:
+            self._settle()
+
+    def _settle(self) -> None:
+        if len(self.keys) > (room := self._totals.shape[1]):
+            more = max(len(self.keys), room * 5 // 4) - room
+            self._totals = np.pad(self._totals, ((0, 0), (0, more), (0, 0)))
+        if not self._queue:
+            return
+        (buckets, places, amounts), self._queue = map(np.concatenate, zip(*self._queue, strict=True)), []
+        distinct = buckets[:1] if buckets.min() == buckets.max() else np.unique(buckets)
+        stride = self._totals[0].size
+        if len(distinct) > 1:
+            places = distinct.searchsorted(buckets) * stride + places
+        gains = np.bincount(places, amounts, len(distinct) * stride).reshape(len(distinct), -1, self._width)
+        if len(self.keys) > 1:
+            gains[:, OVERALL] = gains.sum(1)
+        self.changed.update(distinct.tolist())
+        rows, running = [*map(self._row, distinct.tolist()), self._size + 1], np.zeros_like(gains[0])
+        for gain, start, stop in zip(gains, rows, rows[1:], strict=False):
+            running += gain
+            self._totals[start:stop] += running
+
+    def _row(self, bucket: int) -> int:
+        """The row of the totals that ends with a bucket, which is made if need be."""
+        size = self._size
+        at = int(self._buckets[:size].searchsorted(bucket))
+        if at == size or self._buckets[at] != bucket:
+            if size == len(self._buckets):
+                self._buckets = np.pad(self._buckets, (0, size // 4))
+                self._totals = np.pad(self._totals, ((0, size // 4), (0, 0), (0, 0)))
+            self._buckets[at + 1 : size + 1] = self._buckets[at:size]
+            self._totals[at + 1 : size + 2] = self._totals[at : size + 1]
+            self._buckets[at], self._size = bucket, size + 1
+        return at + 1
