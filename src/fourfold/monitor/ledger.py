@@ -100,7 +100,7 @@ class Ledger:
         totals = np.zeros((len(rows) + 9, *self._totals.shape[1:]))
         for at, row in enumerate(rows.tolist()):  # Row by row, which takes no third array of this size.
             totals[at + 1] = totals[at] + (self._totals[row + 1] - self._totals[row])
-        used = totals[len(rows), : len(self.keys), :CELLS].any(1)
+        used = totals[len(rows), : len(self.keys), :CELLS].sum(1) > 0
         used[OVERALL] = True
         if not used.all():
             self.keys = [key for key, stays in zip(self.keys, used, strict=True) if stays]

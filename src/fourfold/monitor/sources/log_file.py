@@ -169,7 +169,8 @@ class Log:
                     f"{self._path} was cut short or replaced, and no file beside it holds what was read"
                 )
                 # Its copy may be shorter than what was read, and must not be read again.
-                self._seen = self._heads(files) if self._seen is None else [*self._seen, position["head"]]
+                own = position.get("head") or rotation.head(self._head)
+                self._seen = self._heads(files) if self._seen is None else [*self._seen, own]
                 self._begin_before(position["inode"])
 
     def _first_unseen(self, files: Listing, inode: int) -> Path | None:

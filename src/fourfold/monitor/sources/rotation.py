@@ -103,13 +103,14 @@ def is_rotated(path: Path, named: Path, earlier: Path, renamed: bool) -> bool:
 def later(ours: Path, paths: Iterable[Path], seen: list[Head] | None) -> list[Path]:
     """Of the files named like `ours`, those written after it, in order.
 
-    Dates go up, and numbers go down as logrotate gives them, unless all the new files have higher ones.
+    Dates go up, and numbers go down as logrotate gives them, unless just the new files have higher ones.
     """
     alike = [path for path in paths if _pattern(path) == _pattern(ours) and _plain(path) != _plain(ours)]
     after = sorted((path for path in alike if age(path) > age(ours)), key=age)
-    higher = set(alike) - set(after)
-    if higher and number(ours) is not None and seen is not None and set(unseen(alike, seen)) == higher:
-        return sorted(higher, key=age, reverse=True)
+    if number(ours) is not None and seen is not None:
+        higher = set(alike) - set(after)
+        if set(unseen(alike, seen)) == higher and all(map(first_bytes, after)):
+            return sorted(higher, key=age, reverse=True)
     return after
 
 
