@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 import fourfold as ff
+from tests.cli.command import run_process
 from tests.tables.sample import evaluate
 
 
@@ -66,8 +67,10 @@ def test_lists_that_pandas_printed_into_a_csv_file(tmp_path, row):
 
 
 def test_a_row_of_very_many_commas_is_an_error(write):
-    with pytest.raises(ff.InputError, match="line 3: ragged row"):
-        evaluate(write("label,pred\n1,1\n1" + "," * 100_000 + "\n"))
+    # In a process of its own, where pyarrow's overflow of a buffer, before version 20, is a crash.
+    path = write("label,pred\n1,1\n1" + "," * 100_000 + "\n")
+    result = run_process("eval", path, "--true", "label", "--pred", "pred")
+    assert (result.returncode, "line 3: ragged row" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,15 @@ def contiguous(column: Any) -> Any:
 
 def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
     """The spelling of each value that occurs, and for each row its position in that list."""
+    if column.type == pa.int64() and len(column) and not column.null_count:
+        # Arrow's encoding would load all its other functions, which takes as long as millions of rows do.
+        integers = column.to_numpy()
+        low, high = int(integers.min()), int(integers.max())
+        if high - low <= len(column):
+            present = np.bincount(steps := integers - low) > 0
+            return [str(low + step) for step in np.flatnonzero(present).tolist()], (np.cumsum(present) - 1)[
+                steps
+            ]
     if pa.types.is_timestamp(column.type):  # Python's datetime has no nanoseconds.
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
     if not pa.types.is_dictionary(column.type):

@@ -24,7 +24,7 @@ def coalesced(batches: Iterable[RawRows], rows: Callable[[], int]) -> Iterator[R
             rows_left, bytes_left = rows(), _MOST_BYTES
         held.append(batch)
         rows_left -= batch.rows
-        bytes_left -= sum(column.nbytes for column in batch.columns.values())
+        bytes_left -= sum(column.nbytes for column in batch.columns.values()) if rows_left > 0 else 0
         if rows_left <= 0 or bytes_left <= 0 or len(held) == _MOST_BATCHES:
             yield _join(held)
     if held:

@@ -7,6 +7,7 @@ from fourfold.reporting import wording
 from fourfold.reporting.content import MOST_ROWS, Block, Finding, Findings, Section, Table
 from fourfold.reporting.evidence import FEW, below
 from fourfold.reporting.moment import Moment
+from fourfold.reporting.natural_order import natural_order
 from fourfold.reporting.wording import listing, number
 
 
@@ -18,6 +19,11 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
     some = f"The {len(shown)} worst of {len(parts.keys):,}" if len(shown) < len(parts.keys) else "Worst first"
     how = "giving small slices the benefit of the doubt"
     note = f"{some} by {wording.metric(lead)}, {how if parts.rank_share(lead) else f'from {FEW} rows up'}."
+    if (order := natural_order(parts.keys)) is not None:
+        shown = list(filter(set(shown).__contains__, order))
+        note = (
+            "In their natural order." if len(shown) == len(order) else f"{note} Shown in their natural order."
+        )
     lagging = set(parts.lagging.get(lead, ()))
     marked = frozenset(row for row, at in enumerate(shown) if at in lagging)
     keys = {at: parts.labels[at] for at in shown}

@@ -90,7 +90,7 @@ class _Parser:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(column_names=self.names, block_size=len(block), use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in block),
                 self.convert,
             )
         except pa.ArrowInvalid:

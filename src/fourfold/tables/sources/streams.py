@@ -95,7 +95,7 @@ def _lazy_frame(frame: Any, name: str, wanted: Wanted) -> Iterator[Any]:
         frame = frame.select(polars.nth(needed(wanted, frame.collect_schema().names(), name)))
         if not hasattr(frame, "collect_batches"):
             raise InputError("this Polars cannot run a LazyFrame in batches; upgrade it, or call collect()")
-        for batch in frame.collect_batches(chunk_size=BATCH_ROWS):
+        for batch in frame.collect_batches():
             yield to_arrow(batch, name, wanted)
 
 
