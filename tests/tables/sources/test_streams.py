@@ -1,5 +1,6 @@
 import sqlite3
 import tempfile
+from functools import cache
 
 import duckdb
 import pandas as pd
@@ -16,6 +17,7 @@ DATA = frame()
 TABLE = pa.Table.from_pandas(DATA)
 
 
+@cache  # An older DuckDB closes a connection that only a relation refers to.
 def connect():
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
     connection.register("rows", TABLE)
