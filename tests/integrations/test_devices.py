@@ -190,3 +190,16 @@ def test_cuda_and_nccl(crossed, tmp_path, monkeypatch):
         assert all_merge(ff.Confusion().update([0, 1], [0, 0])).accuracy() == 0.5
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_a_threshold_for_each_label(upload):
+    scores, cuts = quarters(40, 3), [0.5, -1.0, 0.25]
+    truth = scores[::-1] > 0
+    tags = ff.MultiLabel(3, threshold=cuts).update(truth, upload(scores)).update(truth, upload(scores))
+    assert tags.f1(None) == pytest.approx(sk.f1_score(truth, scores >= cuts, average=None))
+
+
+def test_nan_scores_count_as_wrong(upload):
+    scores, cm = np.array([[1, 0, 0], [np.nan, 1, 0], [0, 1, 0.5]]), ff.Confusion(top_k=2, missing="wrong")
+    cm.update([0, 1, 2], upload(scores)).update([0, 1, 2], upload(scores))
+    assert (cm.accuracy(), cm.top_k_accuracy(2), cm.answer_rate()) == pytest.approx((1 / 3, 2 / 3, 2 / 3))

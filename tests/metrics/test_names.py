@@ -110,7 +110,7 @@ def test_an_interval_of_one_class_is_that_of_it_against_the_rest():
 def _references(y, p, weights=None):
     fpr, tpr, _ = sk.roc_curve(y, p, drop_intermediate=False, sample_weight=weights)
     precision, recall, _ = sk.precision_recall_curve(y, p, sample_weight=weights)
-    loss = sk.log_loss(y, p, sample_weight=weights)
+    loss, rate = sk.log_loss(y, p, sample_weight=weights), np.average(y, weights=weights)
     return {
         "recall@precision=0.8": recall[:-1][precision[:-1] >= 0.8].max(),
         "precision@recall=0.8": precision[recall >= 0.8].max(),
@@ -121,6 +121,7 @@ def _references(y, p, weights=None):
         "eer": (fpr + 1 - tpr)[np.abs(fpr + tpr - 1).argmin()] / 2,
         "auprc": sk.average_precision_score(y, p, sample_weight=weights),
         "perplexity": math.exp(loss),
+        "normalized_entropy": loss / sk.log_loss(y, np.full(len(y), rate), sample_weight=weights),
         "selection_rate": np.average(p >= 0.5, weights=weights),
     }
 
@@ -145,6 +146,8 @@ def test_metrics_of_multiclass_scores():
     assert scores.partial_auc(0.1, "macro") == pytest.approx(
         np.mean([k["partial_auc@fpr=0.1"] for k in each])
     )
+    prior = np.tile(np.bincount(TRUTH) / 600, (600, 1))
+    assert scores.normalized_entropy() == pytest.approx(sk.log_loss(TRUTH, PROBA) / sk.log_loss(TRUTH, prior))
 
 
 def test_no_threshold_that_meets_the_condition_is_nan():
@@ -167,7 +170,7 @@ def test_intervals_cover():
 
     names = ["recall@fpr=0.05", "precision@recall=0.8", "partial_auc@fpr=0.1", "eer", "mce", "perplexity"]
     rng = np.random.default_rng(0)
-    truth = sample(1_000_000, rng).compute(*names)
+    truth = sample(1_000_000, rng).compute(*names, "normalized_entropy")
     samples = [sample(500, rng) for _ in range(40)]
     for name, value in truth.items():
         low, high = np.array([scores.interval(name) for scores in samples]).T

@@ -30,6 +30,10 @@ CASES = {
     "confusion-threshold": lambda: ff.Confusion(threshold=0.4, missing="skip").update(
         2 * FLAG - 1, np.where(i % 50, SCORE, np.nan)
     ),
+    "confusion-unanswered": lambda: ff.Confusion(missing="wrong").update(
+        TRUTH, np.where(i % 6, PRED, np.nan)
+    ),
+    "multilabel-thresholds": lambda: ff.MultiLabel(3, threshold=[6, 2, 9]).update(TAGS, LOGITS),
     "multilabel": lambda: ff.MultiLabel(NAMES, threshold=6).update(TAGS, LOGITS),
     "multilabel-weighted": lambda: ff.MultiLabel(3).update(TAGS, LOGITS > 6, sample_weight=WEIGHT),
     "scores-empty": lambda: ff.Scores(),
@@ -57,6 +61,7 @@ CASES = {
     ),
 }
 SINCE = {"grouped": 2, "grouped-names": 2, "spans": 2, "spans-sliced": 2}
+SINCE |= {"confusion-unanswered": 2, "multilabel-thresholds": 2}
 """The first format that had a case, if not 1."""
 
 

@@ -2,13 +2,13 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from numpy import ndarray
 
 from fourfold._errors import InputError, MergeError, StateError, show
-from fourfold._types import Array, Label
+from fourfold._types import Array, Label, Traits
 from fourfold.accumulators.engine.change import Change, new_lock
 from fourfold.accumulators.engine.events import LONGEST, EventQueues
 from fourfold.accumulators.engine.part_table import Axis
@@ -16,6 +16,7 @@ from fourfold.accumulators.engine.planning import MOST_ROWS
 from fourfold.accumulators.engine.reader import Reader, ScoreForm
 from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.engine.store import Store
+from fourfold.accumulators.renaming import Renaming
 from fourfold.inputs.containers.adapters import OPENERS
 from fourfold.inputs.forms import Unplanned
 from fourfold.inputs.indicators import IndicatorLayout
@@ -185,6 +186,36 @@ class Accumulator(ABC):
         with self._lock:
             return self._holding(self._settled().shared())
 
+    def relabel(self, mapping: Mapping[Any, Any] | Sequence[Any]) -> Self:
+        """A copy with its classes renamed, by a dict or by a sequence of names for the classes 0 to K - 1.
+
+        A `Confusion` with its matrix may give several classes one name, which merges them.
+
+        >>> import fourfold as ff
+        >>> cm = ff.Confusion().update([0, 1, 2], [1, 1, 2])
+        >>> cm.relabel(["pet", "pet", "wolf"]).matrix().tolist()
+        [[2, 0], [0, 1]]
+        """
+        renaming, old = Renaming(mapping), self.copy()._state
+        old.rebuild()
+        changes, store = self._leaf._relabelled(renaming, old)
+        description = inner = self._description()
+        while "template" in inner["settings"]:
+            inner = inner["settings"]["template"]
+        inner["settings"] |= changes
+        new: Any = _build(description)
+        traits = {
+            noun: value for noun, value in old.traits.items() if noun not in ("labels", "negative labels")
+        }
+        new._state.traits |= traits
+        if store is None:
+            new._state.restore(old.dump())
+        else:
+            new._state = State(
+                new._axes, store(new._state.store, new._state.traits), new._state.traits, old.table
+            )
+        return new  # type: ignore[no-any-return]
+
     def __iadd__(self, other: Self) -> Self:
         if not isinstance(other, Accumulator):
             return NotImplemented
@@ -336,6 +367,15 @@ class Leaf(Accumulator):
     def _named_classes(self, metric: Metric) -> Sequence[Label]:
         """The classes that "[*]" stands for in a name of this metric."""
         raise InputError(f"a {type(self).__name__} has no {metric.name} for each class. Drop [*]")
+
+    def _relabelled(
+        self, renaming: Renaming, state: State
+    ) -> tuple[dict[str, Any], Callable[[Any, Traits], Store] | None]:
+        """The settings that change, for a private state of this leaf or of a wrapper of it.
+
+        Unless the counts stay as they are, also what moves them into an empty store with those settings.
+        """
+        raise InputError(f"a {type(self).__name__} cannot rename its classes. Count with the names you want")
 
     def _class_counts(self, store: Any, parts: int, metric: Metric) -> Counts | None:
         """For all the parts of a store, the counts of the one class that a metric names."""

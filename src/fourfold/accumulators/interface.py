@@ -4,18 +4,17 @@ Files, reports, adapters and the monitor ask what a state can answer, never what
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourfold._errors import MergeError
+from fourfold._errors import InputError, MergeError
 from fourfold._types import Array, Label
 from fourfold.accumulators.base import A as A
 from fourfold.accumulators.base import Accumulator as Accumulator
 from fourfold.accumulators.base import Leaf as Leaf
 from fourfold.accumulators.confusion import Confusion
-from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.part_table import ONLY, PartTable
 from fourfold.accumulators.engine.reader import ScoreForm as ScoreForm
 from fourfold.accumulators.engine.state import State
@@ -28,7 +27,7 @@ from fourfold.accumulators.wrappers.key_axis import slices_of
 from fourfold.accumulators.wrappers.time_axis import TimeAxis
 from fourfold.accumulators.wrappers.windowed import Windowed
 from fourfold.inputs.labels.rules import LabelRules
-from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, as_array, distinct, kind_of
+from fourfold.inputs.labels.vocabulary import NO_LABELS, distinct
 from fourfold.inputs.reduction import Needs
 from fourfold.kernels.checking import DROPPED, EXPIRED
 from fourfold.kernels.hashing import Index, ranks
@@ -284,28 +283,14 @@ def add_buckets(windows: Windowed[Any], states: Iterable[tuple[int, Accumulator]
 def relabelled(acc: A, rename: Callable[[list[Label]], list[Label] | None]) -> A:
     """A copy whose discovered labels have other names. None from `rename` keeps them.
 
-    Classes that get the same name become one, which only counts with a matrix allow.
+    Classes that get the same name become one. Counts without a matrix cannot do that, and keep their labels.
     """
     acc = acc.copy()
     state: Any = acc._state
-    if (
-        not isinstance(acc._leaf, Confusion)
-        or acc._leaf._own.fixed is not None
-        or not len(parts := state.table.kept())
-    ):
+    if not isinstance(acc._leaf, Confusion) or acc._leaf._own.fixed is not None:
         return acc
-    old = state.store.labels_of(parts).tolist()
+    old = state.store.labels_of(parts).tolist() if len(parts := state.table.kept()) else []
     if old and (new := rename(old)) is not None:
-        state.rebuild()
-        names = dict(zip(old, new, strict=True))
-        renamed = as_array([names[label] for label in state.store.vocabulary.labels.tolist()])
-        if len(set(new)) == len(new):
-            state.store.vocabulary = Vocabulary(renamed)
-        else:
-            store, change = state.store.empty(), Change()
-            store.learn(renamed)
-            store.reserve(state.store.parts)
-            store.cells.prepare_entries(state.store.entries().recoded(store.vocabulary.find(renamed)), change)
-            change.set(store, hits=state.store.hits).set(state, store=store).commit()
-        state.traits["labels"] = kind_of(new[0])
+        with suppress(InputError):
+            return acc.relabel(dict(zip(old, new, strict=True)))
     return acc

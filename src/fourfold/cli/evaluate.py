@@ -18,6 +18,7 @@ from fourfold._errors import needs_extra
 from fourfold.cli.options import (
     KindOption,
     LabelsOption,
+    MissingOption,
     PositiveOption,
     SkipMissingOption,
     ThresholdOption,
@@ -94,6 +95,7 @@ def evaluate(
     ] = None,
     weight: Annotated[str | None, option("--weight", "COL", "The column of row weights.")] = None,
     metrics: MetricOption = None,
+    missing: MissingOption = None,
     skip_missing: SkipMissingOption = False,
     sql: Annotated[
         str | None, option("--sql", "QUERY", "Count the rows of a DuckDB query, not files.")
@@ -117,6 +119,8 @@ def evaluate(
         raise InputError("--time COL and --every SPAN go together, as in --time created --every 1d")
     if (pred is None) == (not score):
         raise InputError("give either --pred COL, for predicted labels, or --score COL, for scores")
+    if skip_missing and missing == "wrong":
+        raise InputError("give either --missing wrong or --skip-missing")
     requirements = [_Requirement.read(text) for text in require or ()]
     build = partial(
         build_template,
@@ -125,7 +129,7 @@ def evaluate(
         threshold=threshold,
         kind=kind,
         max_bins=max_bins,
-        skip_missing=skip_missing,
+        missing=missing.value if missing else "skip" if skip_missing else "raise",
     )
     templates = [Sliced(leaf) if by else leaf for leaf in _templates(build, labels, positive, score or [])]
     if every is not None:

@@ -20,6 +20,11 @@ class Kind(StrEnum):
     rank = "rank"
 
 
+class Missing(StrEnum):
+    skip = "skip"
+    wrong = "wrong"
+
+
 def option(name: str, metavar: str, text: str, **more: Any) -> Any:
     return typer.Option(name, metavar=metavar, help=text, **more)
 
@@ -37,9 +42,13 @@ KindOption = Annotated[
 SkipMissingOption = Annotated[
     bool, typer.Option("--skip-missing", help="Leave out rows with an empty cell, and say how many.")
 ]
+MissingOption = Annotated[
+    Missing | None, option("--missing", "HOW", "wrong: count a missing prediction as an error. Or skip.")
+]
 
 # The library's messages name keyword arguments; on the command line the remedy is a flag.
 _FLAGS = {
+    'missing="wrong"': "--missing wrong",
     'missing="skip"': "--skip-missing",
     "missing='skip'": "--skip-missing",
     'kind="logit"': "--kind logit",
@@ -64,7 +73,7 @@ def build_template(
     threshold: float | None = None,
     kind: Kind | None = None,
     max_bins: int | None = None,
-    skip_missing: bool = False,
+    missing: str = "raise",
     text: bool = False,
 ) -> Any:
     """The `Scores` or `Confusion` that the options describe.
@@ -82,8 +91,12 @@ def build_template(
     settings: dict[str, Any] = {
         "labels": values[: len(classes)] or None,
         "positive": None if positive is None else values[-1],
-        "missing": "skip" if skip_missing else "raise",
+        "missing": missing,
     }
+    if scores and missing == "wrong":
+        raise InputError(
+            "--missing wrong needs --pred, since a missing score has no rank. Add --threshold for scores"
+        )
     if scores:
         thresholds = None if threshold is None else (threshold,)
         settings["kind"] = (kind or Kind.probability).value

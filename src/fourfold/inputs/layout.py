@@ -98,7 +98,7 @@ class Layout:
 
     def sift(self, rows: Rows) -> None:
         """Refuse or drop the rows that have a missing value."""
-        rows.sift(self.rules.missing)
+        rows.sift(self.rules.missing, self.rules.unanswered)
 
 
 def _callers_level() -> int:

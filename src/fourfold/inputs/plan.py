@@ -23,6 +23,7 @@ from fourfold.kernels.checking import (
     NO_VALUE,
     mark,
     mark_flags,
+    pass_columns,
     pass_flags,
     to_flags,
 )
@@ -32,6 +33,8 @@ Flagger: TypeAlias = Callable[[Any], tuple[Array, int]]
 """Gives a column's flags, and a number no lower than the highest of them."""
 
 INT64, UINT8, FLOAT64 = np.dtype(np.int64), np.dtype(np.uint8), np.dtype(np.float64)
+NO_RANK = 2**62
+"""That of the truth in a row with no prediction."""
 _NO_CODE = 127
 _MARK = {dtype: mark.family((dtype,)) for dtype in (INT64, UINT8, FLOAT64, np.dtype(np.float32))}
 _MARK_FLAGS = mark_flags.family()
@@ -142,12 +145,14 @@ def scores(example: Any, then: Stage) -> Stage:
     return _converting(1, plan_array(example), then)
 
 
-def passing(example: Any, threshold: float, then: Stage) -> Stage:
-    """Leaves uint8: 1 for the scores from `threshold` up."""
+def passing(example: Any, threshold: float, then: Stage, spare: int | None = None) -> Stage:
+    """Leaves uint8: 1 for the scores from `threshold` up. NaN is missing, unless it has a `spare` code."""
     read = flags(example, threshold=threshold)
 
     def stage(truth: Any, pred: Any, weight: Any, fate: Any, parts: Any) -> bool:
         pred, highest = read(pred)
+        if highest > 1 and spare is not None:
+            pred[pred == NO_VALUE], highest = spare, 1
         return then(
             truth, pred, weight, marked(fate, pred, _NO_CODE, NO_VALUE) if highest > 1 else fate, parts
         )
@@ -155,8 +160,11 @@ def passing(example: Any, threshold: float, then: Stage) -> Stage:
     return stage
 
 
-def best_column(example: Any, ranked: bool, then: Stage) -> Stage:
-    """Leaves the int64 argmax of per-class scores; if `ranked`, a pair of it and the truth's rank."""
+def best_column(example: Any, ranked: bool, then: Stage, spare: int | None = None) -> Stage:
+    """Leaves the int64 argmax of per-class scores; if `ranked`, a pair of it and the truth's rank.
+
+    A row with NaN is missing, unless such rows have a `spare` code.
+    """
     convert = None
     find: Any = devices.argmax
     rank: Any = devices.rank
@@ -171,18 +179,27 @@ def best_column(example: Any, ranked: bool, then: Stage) -> Stage:
         if len(truth) != len(pred):
             return False
         best: Any = np.empty(len(truth), INT64)
+        gaps = None
         if find(pred, best):
-            fate = marked(fate, best, IGNORED, -1)
+            if spare is None:
+                fate = marked(fate, best, IGNORED, -1)
+            else:
+                best[gaps := best < 0] = spare
         if ranked:
             best = best, np.empty(len(truth), INT64)
             rank(pred, truth, best[1])
+            if gaps is not None:
+                best[1][gaps] = NO_RANK
         return then(truth, best, weight, fate, parts)
 
     return _converting(1, convert, stage)
 
 
-def flags(example: Any, *, ignore: Any = None, threshold: float | None = None) -> Flagger:
-    """Reads zeros and ones, or with a `threshold` scores, as contiguous flags of the same shape."""
+def flags(example: Any, *, ignore: Any = None, threshold: Any = None) -> Flagger:
+    """Reads zeros and ones, or with a `threshold` scores, as contiguous flags of the same shape.
+
+    A list has a threshold for each column.
+    """
     if isinstance(ignore, str):
         raise Unplanned
     if threshold is not None or type(example) is not np.ndarray or example.dtype.kind not in "biu":
@@ -190,6 +207,20 @@ def flags(example: Any, *, ignore: Any = None, threshold: float | None = None) -
     else:
         dtype = example.dtype.newbyteorder("=")
     convert = plan_array(example, dtype)
+    if isinstance(threshold, list):
+        cuts, by_column = (
+            np.array([devices.in_precision(cut, dtype) for cut in threshold], dtype),
+            pass_columns.unchecked(dtype),
+        )
+
+        def read_columns(column: Any) -> tuple[Array, int]:
+            values = np.ascontiguousarray(column if convert is None else convert(column))
+            if values.shape[1:] != cuts.shape:
+                raise Unplanned
+            out = np.empty(values.shape, UINT8)
+            return out, by_column(values, cuts, out)
+
+        return read_columns
     run: Any = (to_flags if threshold is None else pass_flags).unchecked(dtype)
     setting = (ignore or 0) if threshold is None else devices.in_precision(threshold, dtype)
 

@@ -24,6 +24,14 @@ class Labels(NamedTuple):
     names: "Array | None" = None
 
 
+def missing_remedy(argument: str, unanswered: bool | None) -> str:
+    """What to do about a missing value. `unanswered` is as in `LabelRules`."""
+    if argument != "y_pred":
+        return 'Fill it in, or set missing="skip"'
+    first = "Check the model" if unanswered is None else 'Set missing="wrong" to count it as an error'
+    return f'{first}. With missing="skip" its row is left out, which flatters the model'
+
+
 @dataclass(slots=True)
 class Rows:
     truth: Column
@@ -128,8 +136,13 @@ class Rows:
             self.mask = Column(live) if live.ndim > 1 and not live.all() else None
             self.keep(live if live.ndim == 1 else np.asarray(live.any(-1)))
 
-    def sift(self, missing: str) -> None:
-        """Refuse or drop the rows that have a missing value."""
+    def gaps(self, column: Column) -> "Array | None":
+        """True for the rows in which a column has a missing value; None if none has."""
+        gaps = devices.gaps(column) if devices.holds(column) else column.missing()
+        return None if gaps is None else np.asarray(gaps.reshape(self.size, -1).any(-1))
+
+    def sift(self, missing: str, unanswered: bool | None = None) -> None:
+        """Refuse or drop the rows that have a missing value. `unanswered` is as in `LabelRules`."""
         absent = None
         for argument, column in (
             ("y_true", self.truth),
@@ -138,12 +151,13 @@ class Rows:
         ):
             if (
                 column is None
+                or (unanswered and argument == "y_pred")
                 or (gaps := devices.gaps(column) if devices.holds(column) else column.missing()) is None
             ):
                 continue
             if missing == "raise":
-                remedy = ', a missing value (NaN, None or null). Fill it in, or set missing="skip"'
-                raise self.refuse(argument, column, gaps, remedy)
+                remedy = missing_remedy(argument, unanswered)
+                raise self.refuse(argument, column, gaps, f", a missing value (NaN, None or null). {remedy}")
             gaps = np.asarray(gaps.reshape(self.size, -1).any(-1))
             absent = gaps if absent is None else absent | gaps
         if absent is not None:

@@ -72,6 +72,18 @@ def pass_flags(scores: Array, threshold: float, out: Array) -> int:
     return highest  # type: ignore[return-value]
 
 
+@kernel("const T[:,:], const T[:], uint8[:,:]")
+def pass_columns(scores: Array, thresholds: Array, out: Array) -> int:
+    """`pass_flags` with a threshold for each column."""
+    highest = np.uint8(0)
+    for i in range(len(scores)):
+        for j in range(len(thresholds)):
+            score = scores[i, j]
+            out[i, j] = flag = np.uint8(NO_VALUE) if score != score else np.uint8(score >= thresholds[j])
+            highest = max(highest, flag)
+    return highest  # type: ignore[return-value]
+
+
 @kernel("const uint8[:,:], const uint8[:,:], const F[:], uint8[:]", allocates=False)
 def mark_flags(truth: Array, pred: Array, fate: Array, out: Array) -> bool:
     """The fates of rows of flags. False if one that is to be counted has a value that is no flag."""

@@ -18,6 +18,8 @@ class Losses(NamedTuple):
     brier_squares: Any
     bins: Array
     """For each calibration bin its negatives, its positives and the sum of its probabilities."""
+    classes: Any = None
+    """The rows of each class, as (problems, classes). Each multilabel column is a problem of two."""
 
     @property
     def rows(self) -> Any:
@@ -31,6 +33,17 @@ def ece(sums: Losses) -> Any:
 def mce(sums: Losses) -> Any:
     gaps = np.abs(sums.bins[..., 1] - sums.bins[..., 2]) / (sums.bins[..., 0] + sums.bins[..., 1])
     return np.fmax.reduce(gaps, -1)
+
+
+def _base_rate_loss(sums: Losses, power: int = 1) -> Any:
+    """The sum of the log loss, or of its square, if each class were given its share of the rows."""
+    surprise = np.log(sums.classes.sum(-1, keepdims=True) / sums.classes)
+    return np.where(sums.classes > 0, sums.classes * surprise**power, 0).sum((-2, -1))
+
+
+def normalized_entropy(sums: Losses) -> Any:
+    base = _base_rate_loss(sums)
+    return sums.log_loss / np.where(base > 0, base, np.nan)
 
 
 def curve(bins: Array) -> tuple[Array, Array]:
@@ -77,3 +90,11 @@ def around_perplexity(sums: Losses, estimate: float, level: float) -> tuple[floa
     ends = around_mean(sums.log_loss_squares, sums.rows, sums.log_loss / sums.rows, level)
     low, high = np.exp(ends).tolist()
     return low, high
+
+
+def around_normalized_entropy(sums: Losses, estimate: float, level: float) -> tuple[float, float]:
+    """How the two losses vary together is not kept, so this allows for the worst."""
+    loss, base = sums.log_loss / sums.rows, _base_rate_loss(sums) / sums.rows
+    half = around_mean(sums.log_loss_squares, sums.rows, loss, level)[1] - loss
+    half += estimate * (around_mean(_base_rate_loss(sums, 2), sums.rows, base, level)[1] - base)
+    return max(estimate - float(half / base), 0.0), estimate + float(half / base)

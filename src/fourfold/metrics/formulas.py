@@ -22,15 +22,17 @@ class Counts(NamedTuple):
     tn: Array
 
 
-def complete(tp: Array, fp: Array, fn: Array) -> Counts:
-    """Add the true negatives, for rows that have one label each."""
-    if tp.shape[-1] == 2:
+def complete(tp: Array, fp: Array, fn: Array, gaps: bool = False) -> Counts:
+    """Add the true negatives, for rows that have one label each. With `gaps`, some have no prediction."""
+    if tp.shape[-1] == 2 and not gaps:
         return Counts(tp, fp, fn, tp[..., ::-1].copy())
     support = tp + fn
     if tp.dtype.kind == "i":
         return Counts(tp, fp, fn, support.sum(-1, keepdims=True) - support - fp)
     # Subtracting weights from the total would leave rounding errors where a ratio should be 0/0.
     negatives, rejected = _others(support), _others(tp + fp)
+    if gaps:
+        return Counts(tp, fp, fn, np.where(negatives - fp > 1e-14 * negatives, negatives - fp, _others(tp)))
     tn = np.where(negatives < rejected, negatives - fp, rejected - fn)
     return Counts(tp, fp, fn, np.where(tn > 1e-14 * np.minimum(negatives, rejected), tn, _others(tp)))
 
@@ -60,8 +62,16 @@ def _covariance(c: Counts) -> Any:
     return (c.tp * c.tn - c.fp * c.fn).sum(-1)
 
 
+def unanswered(c: Counts) -> Any:
+    """The rows with no prediction: misses that are nobody's false alarm."""
+    misses = c.fn.sum(-1)
+    rest = misses - c.fp.sum(-1)
+    return np.where(rest > 1e-13 * misses, rest, 0)  # Less is the rounding of weights.
+
+
 def mcc(c: Counts) -> Any:
     true, predicted = ((c.tp + c.fn) * (c.fp + c.tn)).sum(-1), ((c.tp + c.fp) * (c.fn + c.tn)).sum(-1)
+    predicted = predicted + unanswered(c) * (c.tp + c.fp).sum(-1)  # No answer is one more kind of answer.
     return np.clip(_covariance(c) / true / np.sqrt(predicted / true), -1, 1)
 
 

@@ -11,7 +11,7 @@ from fourfold._types import Array
 from fourfold.metrics import calibration, formulas, operating_points, ranking
 from fourfold.metrics.formulas import Counts
 
-Basis = Literal["class", "classes", "top_k", "label_sets", "ranking", "calibration"]
+Basis = Literal["class", "classes", "answers", "top_k", "label_sets", "ranking", "calibration"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +20,9 @@ class Definition:
     basis: Basis
     """What the formula is given.
 
-    "class" and "classes" take `Counts`, and give a value for each class or one for all. "ranking" takes
-    `Bins`, and gives a value with its bounds. "calibration" takes `Losses`. The accumulator counts "top_k"
-    and "label_sets" itself.
+    "class" and "classes" take `Counts`, and give a value for each class or one for all. So does "answers",
+    where rows may lack a prediction. "ranking" takes `Bins`, and gives a value with its bounds. "calibration"
+    takes `Losses`. The accumulator counts "top_k" and "label_sets" itself.
     """
     meaning: str
     """One line, as reports show it."""
@@ -182,6 +182,13 @@ _DEFINITIONS = [
         title="MCC",
     ),
     Definition("kappa", "classes", "Agreement beyond chance; 0 is guessing", formulas.kappa, range=_SIGNED),
+    Definition(
+        "answer_rate",
+        "answers",
+        "Share of rows that have a prediction",
+        lambda c: 1 - formulas.unanswered(c) / (c.tp + c.fn).sum(-1),
+        interval="share",
+    ),
     Definition("top_k_accuracy", "top_k", "Share of rows with the truth in the shortlist", interval="share"),
     Definition("subset_accuracy", "label_sets", "Share of rows with every label right", interval="share"),
     Definition("hamming_loss", "label_sets", "Share of single labels that are wrong", **_LOWER),
@@ -274,6 +281,16 @@ _DEFINITIONS = [
         interval="closed",
         limits=calibration.around_mce,
         title="largest calibration gap",
+        **_LOWER,
+    ),
+    Definition(
+        "normalized_entropy",
+        "calibration",
+        "Log loss over that of the base rate; 1 is guessing",
+        calibration.normalized_entropy,
+        interval="closed",
+        limits=calibration.around_normalized_entropy,
+        range=_UNBOUNDED,
         **_LOWER,
     ),
     Definition(

@@ -9,7 +9,7 @@ import numpy as np
 
 from fourfold._types import Array, Label
 from fourfold.accumulators import interface
-from fourfold.metrics.formulas import Counts
+from fourfold.metrics.formulas import Counts, unanswered
 from fourfold.metrics.names import Metric, parse
 from fourfold.reporting import wording
 from fourfold.reporting.estimates import Estimate, proportion
@@ -32,12 +32,15 @@ class Classifier:
         self.leaf, self.count, self.ranking = leaf, leaf.count, interface.ranking(leaf)
         self._decisions, spec = decisions, interface.spec(decisions)
         self._rules, self.multilabel = spec.rules, spec.multilabel
-        self.threshold: float | None = spec.settings.get("threshold")
+        threshold = spec.settings.get("threshold")
+        self.threshold: float | None = None if isinstance(threshold, list) else threshold
+        """None also if each label has its own."""
         self.noun, self.nouns = wording.class_nouns(self.multilabel)
         self.labels: list[Label] = list(decisions.labels)
         self.counts = decisions.counts()
         self.weighted = self.counts.tp.dtype.kind == "f"
         self.positive: Label | None = getattr(decisions, "positive", None)
+        self.unanswered: float = unanswered(self.counts).item() if self._rules.unanswered else 0
         self.target: int | None = None
         """The position of the positive class."""
         if self.positive is not None:
@@ -120,7 +123,7 @@ class Classifier:
         if self.multilabel or len(self.labels) > 2:
             return interface.matrix_cells(self._decisions)
         # It follows from the per-class counts, so it need not have been kept.
-        matrix = np.diag(self.counts.tp) + np.diag(self.counts.fn)[:, ::-1]
+        matrix = np.diag(self.counts.tp) + np.diag(self.counts.fp)[::-1]
         rows, columns = np.nonzero(matrix)
         return rows, columns, matrix[rows, columns]
 

@@ -16,7 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from fourfold._errors import InputError, MergeError, problem_of, show
-from fourfold.accumulators.interface import part_count
+from fourfold.accumulators.interface import part_count, spec
+from fourfold.inputs.rows import missing_remedy
 from fourfold.tables.cells import BadCell, holds_sets, is_list, numbers, times
 from fourfold.tables.coalescing import coalesced
 from fourfold.tables.column_types import lists_from_text
@@ -222,7 +223,8 @@ def _relocated(error: InputError, batch: RawRows, job: Job) -> InputError:
     if position is not None and len(names) > 1:
         names = names[position : position + 1]
     if error.value is None or error.value != error.value:
-        complaint = 'a missing value. Fill it in, or set missing="skip"'
+        remedy = missing_remedy(error.argument, spec(job.template).rules.unanswered)
+        complaint = f"a missing value. {remedy}"
     else:
         complaint = show(error.value) + problem_of(error)
     located = InputError(f"{batch.locate(row)}: column {listing(names or [error.argument])} has {complaint}")

@@ -3,23 +3,25 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 
 from fourfold._errors import InputError, show
-from fourfold._types import Array, Label
+from fourfold._types import Array, Label, Traits
 from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.confusion.matrices import AUTO_MATRIX, Matrices, Settings
 from fourfold.accumulators.confusion.summary import Summary, mean_ratios
 from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
+from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.methods import PerClassMethods
 from fourfold.accumulators.named_classes import named_classes
+from fourfold.accumulators.renaming import Renaming
 from fourfold.inputs.containers.adapters import as_column
 from fourfold.inputs.containers.tensors import to_numpy
 from fourfold.inputs.labels.rules import BINARY, LabelRules, label_setting, threshold_setting, unboxed
-from fourfold.inputs.labels.vocabulary import Vocabulary, as_array
+from fourfold.inputs.labels.vocabulary import Vocabulary, as_array, kind_of
 from fourfold.metrics.formulas import Counts, complete, fill_setting
 from fourfold.metrics.intervals import unsupported
 from fourfold.metrics.names import Metric
@@ -39,7 +41,8 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         ignore: A true label whose rows are dropped, such as -100.
         top_k: The values of k to count top-k accuracy for.
         matrix: Whether to keep the whole matrix or three counts a class. "auto" keeps it up to 2,048 classes.
-        missing: "raise", or "skip" to drop rows with NaN or null and count them in `skipped`.
+        missing: "raise", or "skip" to drop rows with NaN or null and count them in `skipped`. "wrong" skips
+            too, but a missing prediction is then a miss of the true class, and nobody's false positive.
 
     >>> import fourfold as ff
     >>> cm = ff.Confusion().update([1, 1, 0, 0], [1, 0, 0, 0])
@@ -56,9 +59,9 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         ignore: Any = None,
         top_k: int | Iterable[int] = (),
         matrix: bool | Literal["auto"] = "auto",
-        missing: Literal["raise", "skip"] = "raise",
+        missing: Literal["raise", "skip", "wrong"] = "raise",
     ) -> None:
-        self._rules = LabelRules(labels, positive, ignore, missing)
+        self._rules = LabelRules(labels, positive, ignore, missing, may_abstain=True)
         threshold = None if threshold is None else threshold_setting(threshold)
         top_k = unboxed(top_k)
         ks = list(top_k) if isinstance(top_k, Iterable) else [top_k]
@@ -115,25 +118,27 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
             return self._rules.positive_among(self._store().vocabulary)
 
     def matrix(self, normalize: Literal["true", "pred", "all"] | None = None) -> Array:
-        """The matrix, with truth in rows. `normalize` divides by the sums of rows, of columns, or of all."""
+        """The matrix, with truth in rows. `normalize` divides by the sums of rows, of columns, or of all.
+
+        Rows with no prediction are in no column. They count in the sums of rows and of all.
+        """
         if normalize not in (None, "true", "pred", "all"):
             raise InputError(f'normalize must be "true", "pred", "all" or None; got {show(normalize)}')
         with self._lock:
-            rows, columns, amounts = self._cells()
-            cells = np.zeros((self._store().vocabulary.size,) * 2, amounts.dtype)
+            (rows, columns, amounts), size = self._entries(), self._store().vocabulary.size
+        cells = np.zeros((size, size + self._own.gaps), amounts.dtype)
         cells[rows, columns] = amounts
-        if normalize is None:
-            return cells
-        sums = cells.sum({"true": 1, "pred": 0, "all": None}[normalize], keepdims=True)
-        return np.asarray(cells / np.where(sums > 0, sums, 1))
+        if normalize is not None:
+            sums = cells.sum({"true": 1, "pred": 0, "all": None}[normalize], keepdims=True)
+            cells = cells / np.where(sums > 0, sums, 1)
+        return np.ascontiguousarray(cells[:, :size])
 
     def counts(self) -> Counts:
         """The named tuple `(tp, fp, fn, tn)` of per-class arrays, in the order of `labels`."""
         with self._lock:
             store = self._store()
-            return complete(
-                *(count[0, _order(store)] for count in store.cells.margins(0, 1, store.vocabulary.size))
-            )
+            tp, fp, fn = (c[0, _order(store)] for c in store.cells.margins(0, 1, store.vocabulary.size))
+            return complete(tp, fp, fn, self._own.gaps)
 
     def _cell(self, which: int) -> int | float:
         with self._lock:
@@ -171,6 +176,10 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
             raise InputError(f'weights must be None, "linear" or "quadratic"; got {show(weights)}')
         return self._whole(Metric("kappa", option=weights), zero_division)
 
+    def answer_rate(self, *, zero_division: float | None = None) -> float:
+        """The share of rows that have a prediction, under `missing="wrong"`."""
+        return self._whole(Metric("answer_rate"), zero_division)
+
     def top_k_accuracy(self, k: int, *, zero_division: float | None = None) -> float:
         """The share of rows whose truth is among the `k` best scores. `k` is 1 or was given in `top_k`."""
         return self._whole(Metric("top_k_accuracy", option=label_setting(k, "k")), zero_division)
@@ -207,7 +216,8 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
     def _default_names(self) -> tuple[str, ...]:
         binary = ("precision", "recall", "specificity", "f1") if self.positive is not None else ()
         top_k = (f"top{k}_accuracy" for k in self._own.top_k)
-        return ("accuracy", *top_k, *binary, "precision_macro", "recall_macro", "f1_macro")
+        answers = ["answer_rate"] * self._own.gaps
+        return ("accuracy", *answers, *top_k, *binary, "precision_macro", "recall_macro", "f1_macro")
 
     def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
         store: Any = self._state.store
@@ -245,7 +255,9 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         )
         found = []
         for block in _blocks(store, parts):
-            counts = complete(*store.cells.margins(block.start, block.stop, store.vocabulary.size))
+            counts = complete(
+                *store.cells.margins(block.start, block.stop, store.vocabulary.size), self._own.gaps
+            )
             rows = (counts.tp + counts.fn).sum(1)
             unseen = [rows * 0] * 3 + [rows * (positive is not None)]
             found.append(
@@ -257,6 +269,25 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
     def _class_counts(self, store: Matrices, parts: int, metric: Metric) -> Counts:
         each = [self._summary(store, block).select(metric, None)[0] for block in _blocks(store, parts)]
         return Counts(*np.concatenate(each, 1)[..., 0])
+
+    def _relabelled(self, renaming: Renaming, state: State) -> tuple[dict[str, Any], Any]:
+        rules, old = self._rules, cast(Matrices, state.store)
+        if self._own.threshold is not None:
+            return renaming.binary_settings(rules, state.traits.get("negative labels", 0)), None
+        held, closed = old.vocabulary.labels.tolist(), rules.declared is not None
+        can_merge = old.cells.joint and not self._own.top_k and bool((old.entries().truth >= 0).all())
+        names = renaming.of(held, closed=closed, merging=can_merge)
+        named = [] if rules.positive is None else [rules.positive]
+        classes = held if closed else list(dict.fromkeys([*renaming.names, *held, *named]))
+        renaming.of(classes, closed=True, merging=True)
+
+        def move(store: Matrices, traits: Traits) -> Matrices:
+            store.take_renamed(old, as_array(names))
+            if names:
+                traits["labels"] = kind_of(names[0])
+            return store
+
+        return renaming.settings(rules, classes, closed or renaming.complete), move
 
     def _named_classes(self, metric: Metric) -> list[Label]:
         if self._own.threshold is not None:
@@ -293,6 +324,12 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
 
     def _cells(self) -> tuple[Array, Array, Array]:
         """The row, column and amount of each occupied cell of the matrix, in its order."""
+        rows, columns, amounts = self._entries()
+        answered: Any = columns >= 0 if self._own.gaps else slice(None)
+        return rows[answered], columns[answered], amounts[answered]
+
+    def _entries(self) -> tuple[Array, Array, Array]:
+        """Those, and with a column of -1 the rows that have no prediction."""
         store = self._store()
         if not store.cells.joint:
             raise InputError(
@@ -308,11 +345,12 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
         """Of the one part, or with a leading axis of a block of them."""
         where, order = slice(0, 1) if block is None else block, _order(store)
         first: Any = 0 if block is None else slice(None)
-        margins = [
+        tp, fp, fn = (
             count[first][..., order]
             for count in store.cells.margins(where.start, where.stop, store.vocabulary.size)
-        ]
-        counts = Counts(*np.array(complete(*margins), np.float64))  # Products of floats cannot overflow.
+        )
+        # Products of floats cannot overflow.
+        counts = Counts(*np.array(complete(tp, fp, fn, self._own.gaps), np.float64))
         classes = store.vocabulary if isinstance(order, slice) else Vocabulary(store.vocabulary.labels[order])
         ignore = self._rules.ignore if self._own.threshold is None else None
         hits = dict(zip(self._own.top_k, store.hits.values[where][first].T, strict=True))
@@ -322,8 +360,9 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
             self._positive_in(classes),
             ignore,
             hits,
-            self._cells,
+            self._entries,
             partial(self._named, classes),
+            self._own.gaps,
         )
 
     def _positive_in(self, classes: Vocabulary) -> Label | None:

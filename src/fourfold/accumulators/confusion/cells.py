@@ -51,10 +51,12 @@ class Cells:
     """Without an `index`, a part is a row of `sums`: a `joint` matrix of `width` classes, or TP, FP and FN.
 
     With one, each (part, truth, prediction) that has been met has a row of one sum.
+
+    With `gaps`, kernels count a missing prediction as a spare last class. Its entries say SOME_OTHER.
     """
 
-    def __init__(self, joint: bool, width: int, sparse: bool, dtype: Any) -> None:
-        self.joint, self.width = joint, width
+    def __init__(self, joint: bool, width: int, sparse: bool, gaps: bool, dtype: Any) -> None:
+        self.joint, self.width, self.gaps = joint, width, gaps
         self.index = Index(3) if sparse else None
         self.sums = Sums(0, values=np.zeros((1, 1) if sparse else (0, stride(joint, width)), dtype))
 
@@ -69,6 +71,12 @@ class Cells:
 
     def entries(self, move: Move | None = None) -> Entries:
         """The occupied cells. Those of a move have its groups for their parts."""
+        entries = self._occupied(move)
+        if self.gaps and not self.joint:  # The spare class's false alarms are nobody's.
+            return entries.take(np.maximum(entries.truth, entries.pred) >= 0)
+        return entries
+
+    def _occupied(self, move: Move | None) -> Entries:
         if self.index is None:
             block = self.sums.values if move is None else self.sums.gather(move)
             parts, places = np.divmod(occupied := np.flatnonzero(block), max(block.shape[1], 1))
@@ -85,6 +93,8 @@ class Cells:
     def classes(self, places: Array) -> tuple[Array, Array]:
         """The truth and prediction at some places in a part's row."""
         row, column = np.divmod(places, max(self.width, 1))
+        if self.gaps:
+            column[column == self.width - 1] = SOME_OTHER
         if self.joint:
             return row, column
         return np.where(row == 1, SOME_OTHER, column), np.where(row == 2, SOME_OTHER, column)
@@ -93,16 +103,20 @@ class Cells:
         parts, truth, pred, amounts = (entries if self.joint else entries.folded()).summed()
         if self.index is None:
             row = truth if self.joint else (truth < 0) + 2 * (pred < 0)
-            where = parts, row * self.width + (pred if self.joint else np.maximum(truth, pred))
+            where = (
+                parts,
+                row * self.width + (pred % max(self.width, 1) if self.joint else np.maximum(truth, pred)),
+            )
         else:
             where = self._number(np.array([parts, truth, pred]), None), np.zeros_like(parts)
         self.sums.prepare_terms(where, amounts, change)
 
-    def places(self, truth: Array, pred: Array, fate: "Array | None", parts: "Array | None") -> Array:
+    def places(self, truth: Array, pred: Array, fate: Any, parts: Any, spare: int) -> Array:
         """For `count_pairs`. Cells are made before their rows are checked; no reader sees an empty one."""
         if any(column is not None and len(column) != len(truth) for column in (pred, fate, parts)):
             raise Unplanned
         keys = np.empty((3, len(truth)), np.int64)
+        pred = np.where(pred == spare, SOME_OTHER, pred.astype(np.int64)) if self.gaps else pred
         keys[0], keys[1], keys[2] = 0 if parts is None else parts, truth, pred
         if self.joint:
             return self._number(keys, fate)[None]
@@ -134,10 +148,11 @@ class Cells:
             return block[:, 0, :size].copy(), block[:, 1, :size].copy(), block[:, 2, :size].copy()
         cells = block[:, :size, :size]
         tp = cells.diagonal(0, 1, 2).copy()
+        unanswered = block[:, :size, -1] if self.gaps else 0
         if not self.sums.weighted:
-            return tp, np.add.reduce(cells, 1) - tp, np.add.reduce(cells, 2) - tp
+            return tp, np.add.reduce(cells, 1) - tp, np.add.reduce(cells, 2) - tp + unanswered
         errors = cells * ~np.eye(size, dtype=bool)  # A large diagonal must not absorb small errors.
-        return tp, errors.sum(1), errors.sum(2)
+        return tp, errors.sum(1), errors.sum(2) + unanswered
 
 
 def stride(joint: bool, width: int) -> int:

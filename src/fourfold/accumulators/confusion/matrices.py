@@ -31,6 +31,11 @@ class Settings(NamedTuple):
     top_k: tuple[int, ...]
     matrix: bool | str
 
+    @property
+    def gaps(self) -> bool:
+        """Whether rows with no prediction are counted."""
+        return bool(self.rules.unanswered)
+
     def keeps_matrix(self, size: int, error: type[ValueError] = InputError) -> bool:
         if size > MAX_DISCOVERED and self.fixed is None:
             raise error(
@@ -93,6 +98,11 @@ class Matrices(Store):
     def admit(self, rows: Rows, traits: Traits) -> None:
         stages.admit(self, rows, traits)
 
+    @property
+    def spare(self) -> int:
+        """The code that kernels are given for a missing prediction, if those are counted."""
+        return self.cells.width - 1 if self.cells.index is None else self.vocabulary.size
+
     def learn(self, labels: Array) -> None:
         """In a private store: add the labels that are new."""
         vars(self).update(vars(self._fitted(self._extended(labels), self.parts, InputError)))
@@ -106,14 +116,30 @@ class Matrices(Store):
         change.commit()
         self.hits = Sums(0, values=np.zeros((self.parts, len(self.settings.top_k)), matrices.dtype))
 
+    def take_renamed(self, old: Self, names: Array) -> None:
+        """Give a new store the counts of a private one, with a name for each of its classes."""
+        if self.settings.fixed is None:
+            self.learn(names)
+        self.reserve(old.parts)
+        self.cells.prepare_entries(old.entries().recoded(self.vocabulary.find(names)), change := Change())
+        change.set(self, hits=old.hits).commit()
+
     # Growing.
 
-    def _layout(self, size: int, width: int, parts: int, error: Any = InputError) -> tuple[bool, int, bool]:
+    def _layout(
+        self, size: int, width: int, parts: int, error: Any = InputError
+    ) -> tuple[bool, int, bool, bool]:
         # A part with few labels of its own keeps its matrix, however many the others bring.
         joint = self.settings.keeps_matrix(size, error) or self._folds_by_part
+        size += self.settings.gaps
         if size > width:  # Growing by half keeps the cost of discovering labels one at a time linear.
             width = max(size, min(width * 3 // 2, AUTO_MATRIX if size <= AUTO_MATRIX else MAX_DISCOVERED))
-        return joint, width, stride(joint, width) > max(self._most_dense // max(parts, 1), 16)
+        return (
+            joint,
+            width,
+            stride(joint, width) > max(self._most_dense // max(parts, 1), 16),
+            self.settings.gaps,
+        )
 
     def _dtype(self, width: int, weighted: bool) -> Any:
         """A batch is counted into a large matrix much faster if that takes half as much of the cache."""
@@ -142,11 +168,11 @@ class Matrices(Store):
     ) -> Self:
         """A stand-in with these classes and room for these parts. It shares the cells if they still fit."""
         new, old = copy.copy(self), self.vocabulary
-        joint, width, sparse = self._layout(vocabulary.size, self.cells.width, parts, error)
+        joint, width, sparse, gaps = self._layout(vocabulary.size, self.cells.width, parts, error)
         new.vocabulary, new.parts = vocabulary, parts
         moved = vocabulary is not old and not np.array_equal(vocabulary.labels[: old.size], old.labels)
         if tidy or moved or self.cells.shape != (joint, None if sparse else width):
-            new.cells = Cells(joint, width, sparse, self._dtype(width, self.cells.sums.weighted))
+            new.cells = Cells(joint, width, sparse, gaps, self._dtype(width, self.cells.sums.weighted))
             new.cells.sums.reserve(0 if sparse else parts)
             if old.size and len((entries := self.entries()).parts):
                 entries = entries.recoded(vocabulary.find(old.labels)) if moved else entries
@@ -300,12 +326,12 @@ class Matrices(Store):
             np.where(row == size, SOME_OTHER, column),
         )
         if self.settings.keeps_matrix(size):
-            require(bool((row < size).all()), "it lacks its matrix")
+            require(bool((row < size + self.settings.gaps).all()), "it lacks its matrix")
         hits = dump.counts("hits", parts * len(self.settings.top_k)).astype(amounts.dtype)
         floats, hits = amounts.dtype.kind == "f", hits.reshape(parts, len(self.settings.top_k))
         adds_up = (hits <= counts[:, None]).all(1)
-        for side in (truth, pred):
-            adds_up &= part_sums(amounts * (side >= 0), sizes) == counts
+        true, called = (part_sums(amounts * (side >= 0), sizes) for side in (truth, pred))
+        adds_up &= (true == counts) & (called <= counts if self.settings.gaps else called == counts)
         require(
             bool((adds_up | (floats if weighted is None else weighted)).all()),
             "its counts do not add up to its rows",

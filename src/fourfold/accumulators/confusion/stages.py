@@ -1,5 +1,6 @@
 """How rows reach a `Confusion`'s cells: by a plan, or after the slow checks."""
 
+import copy
 from functools import partial
 from operator import call
 from typing import Any
@@ -15,7 +16,7 @@ from fourfold.inputs.forms import Unplanned
 from fourfold.inputs.labels.lookup import Lookup
 from fourfold.inputs.labels.vocabulary import Vocabulary, distinct
 from fourfold.inputs.plan import INT64, UINT8, Example, Stage
-from fourfold.inputs.rows import Labels, Rows
+from fourfold.inputs.rows import Rows
 from fourfold.kernels.counting import count_hits, count_labels, count_pairs, note_columns
 
 Matrices = Any  # The store, which imports this module.
@@ -27,14 +28,16 @@ def plan(store: Matrices, example: Example, traits: Traits, rows: Array) -> Stag
     if unweighted or not store.vocabulary.size or (top_k and not example.columns):
         raise Unplanned
     if threshold is None and not example.columns:
-        classes = rules.lookup(store.vocabulary)
-        stage = stages.predicted_labels(
-            example.pred, Lookup(store.vocabulary), _counting(store, example, rows)
-        )
+        classes, predicted = rules.lookup(store.vocabulary), Lookup(store.vocabulary)
+        if store.settings.gaps:
+            predicted = Lookup(store.vocabulary, np.arange(store.vocabulary.size), missing=store.spare)
+        stage = stages.predicted_labels(example.pred, predicted, _counting(store, example, rows))
     else:
         columns = fixed or Vocabulary(np.arange(example.columns))
         classes = rules.lookup(columns) if threshold is None else rules.binary_lookup(traits)
         stage = _reducing(store, example, rows)
+    if store.settings.gaps and classes.codes is None:  # The kernel would let the spare class pass as a truth.
+        classes.codes = np.arange(classes.vocabulary.size)
     stage = stages.weights(example.weight, rules.missing == "skip", stage)
     return stages.mask(example.mask, stages.true_labels(example.truth, classes, stage))
 
@@ -42,13 +45,18 @@ def plan(store: Matrices, example: Example, traits: Traits, rows: Array) -> Stag
 def _reducing(store: Matrices, example: Example, rows: Array) -> Stage:
     """For scores, with the truth as the number of its column."""
     _, fixed, threshold, top_k, _ = store.settings
+    spare = store.spare if store.settings.gaps else None
     if threshold is not None:
-        return stages.passing(example.pred, threshold, _counting(store, example, rows))
+        return stages.passing(example.pred, threshold, _counting(store, example, rows), spare)
     codes = store.vocabulary.find(np.arange(example.columns)) if fixed is None else None
     if codes is None or (codes == np.arange(len(codes))).all():
-        return stages.best_column(example.pred, bool(top_k), _counting(store, example, rows, example.columns))
+        return stages.best_column(
+            example.pred, bool(top_k), _counting(store, example, rows, example.columns), spare
+        )
     if codes.min() < 0:
         raise Unplanned
+    if spare is not None:
+        codes, spare = np.append(codes, spare), len(codes)
     recode = Lookup(Vocabulary(np.arange(len(codes))), codes).plan(codes)
     then = _counting(store, example, rows)
 
@@ -56,13 +64,14 @@ def _reducing(store: Matrices, example: Example, rows: Array) -> Stage:
         pred = (recode(pred[0])[0], pred[1]) if top_k else recode(pred)[0]
         return then(recode(truth)[0], pred, weight, fate, parts)
 
-    return stages.best_column(example.pred, bool(top_k), recoding)
+    return stages.best_column(example.pred, bool(top_k), recoding, spare)
 
 
 def _counting(store: Matrices, example: Example, rows: Array, size: int = 0) -> Stage:
     """The last stage, for codes below `size`, which by default is the number of classes."""
     rules, _, threshold, top_k, _ = store.settings
     size, width, joint = size or store.vocabulary.size, store.cells.width, store.cells.joint
+    size = store.spare + 1 if store.settings.gaps else size
     skip, sparse, (weights, numbers) = (
         rules.missing == "skip",
         store.cells.index is not None,
@@ -98,7 +107,7 @@ def _counting(store: Matrices, example: Example, rows: Array, size: int = 0) -> 
         )
         if sparse:
             store.tidy()
-            places = store.cells.places(truth, pred, fate, parts)
+            places = store.cells.places(truth, pred, fate, parts, size - 1)
         where = (size, width, joint, skip, rows, *store.cells.sums.flat())
         steps = [partial(count[kind], truth, pred, weight, fate, parts, places, *where)]
         if top_k:
@@ -112,39 +121,54 @@ def _counting(store: Matrices, example: Example, rows: Array, size: int = 0) -> 
 
 def admit(store: Matrices, rows: Rows, traits: Traits) -> None:
     rules, fixed, threshold, top_k, _ = store.settings
-    if top_k and not rows.columns:
+    gaps = rows.gaps(rows.pred) if store.settings.gaps else None
+    answers = rows if gaps is None else copy.copy(rows)
+    if gaps is not None:
+        answers.keep(~gaps)
+    if top_k and not rows.columns and answers.size:
         raise InputError("top_k= needs per-class scores, but y_pred has the shape of y_true. Pass the scores")
     weight, on_device = rows.weights(), devices.holds(rows.pred)
     # A row of weight 0 is checked, but makes no class seen.
     seen: Any = slice(None) if weight is None or weight.all() else np.flatnonzero(weight)
     if threshold is not None or rows.columns:
         truth = _true_columns(store, rows, traits) if rows.columns else rules.is_positive(rows, traits)
-        truth, pred = (
-            truth[seen].astype(np.int64),
-            (rows.pred if on_device else rows.numbers("y_pred", rows.pred))[seen],
-        )
+        pred: Any = rows.pred if on_device else rows.numbers("y_pred", rows.pred)
+        if gaps is not None and rows.pred.absent is not None:
+            pred = np.where(rows.pred.absent, np.nan, pred)
+        truth, pred = truth[seen].astype(np.int64), pred[seen]
         if fixed is None and len(truth):
             store.learn(np.arange(rows.columns))
     else:
-        rows.pred = rows.pred.map(to_numpy)
-        sides = [("y_true", rows.truth), ("y_pred", rows.pred)]
-        found = [rows.labels(*side, traits) for side in sides]
-        if fixed is not None:
-            truth, pred = (
-                rules.encode(rows, *side, labels)[seen] for side, labels in zip(sides, found, strict=True)
-            )
-        else:
-            found = [Labels(labels.values[seen], labels.names) for labels in found]
-            if len(found[0].values):
-                store.learn(
-                    np.concatenate(
-                        [distinct(v) if names is None else names[distinct(v)] for v, names in found]
-                    )
-                )
-            find = store.vocabulary.find
-            truth, pred = (find(v) if names is None else find(names)[v] for v, names in found)
+        truth, pred = _label_codes(store, rows, answers, gaps, weight, traits)
+        truth, pred = truth[seen], pred[seen]
     if len(truth):
         count_checked(store, truth, pred, *(None if c is None else c[seen] for c in (weight, rows.parts)))
+
+
+def _label_codes(
+    store: Matrices, rows: Rows, answers: Rows, gaps: Any, weight: Any, traits: Traits
+) -> tuple[Array, Array]:
+    """The codes of the truth and of predicted labels. `answers` are the rows but for their `gaps`."""
+    answers.pred = answers.pred.map(to_numpy)
+    sides = [(rows, "y_true", rows.truth), (answers, "y_pred", answers.pred)][: 1 + bool(answers.size)]
+    found = [among.labels(argument, column, traits) for among, argument, column in sides]
+    if store.settings.fixed is not None:
+        codes = [store.settings.rules.encode(*side, x) for side, x in zip(sides, found, strict=True)]
+    else:
+        counted = [weight, weight if weight is None or gaps is None else weight[~gaps]]
+        new = []
+        for (values, names), weights in zip(found, counted, strict=False):
+            if len(values := values if weights is None else values[weights > 0]):
+                new.append(distinct(values) if names is None else names[distinct(values)])
+        if new:
+            store.learn(np.concatenate(new))
+        find = store.vocabulary.find
+        codes = [find(values) if names is None else find(names)[values] for values, names in found]
+    if gaps is None:
+        return codes[0], codes[1]
+    pred = np.full(rows.size, store.spare)
+    pred[~gaps] = codes[1] if answers.size else 0
+    return codes[0], pred
 
 
 def count_checked(store: Matrices, truth: Array, pred: Any, weight: Any, parts: Any) -> None:
@@ -154,6 +178,8 @@ def count_checked(store: Matrices, truth: Array, pred: Any, weight: Any, parts: 
         np.zeros((store.parts, 3), np.int64),
     )
     scored = example.columns or store.settings.threshold is not None
+    if store.settings.top_k and not scored:  # No row has a prediction, and so none has a rank.
+        pred = pred, np.full(len(pred), stages.NO_RANK)
     counted = (_reducing if scored else _counting)(store, example, rows)(truth, pred, weight, None, parts)
     assert counted
 

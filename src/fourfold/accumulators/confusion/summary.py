@@ -99,8 +99,9 @@ class Summary:
         hits: dict[int, Any],
         cells: Callable[[], tuple[Array, Array, Array]],
         named: Callable[[Metric], list[Label]],
+        gaps: bool,
     ) -> None:
-        self._named = named
+        self._named, self._gaps = named, gaps
         self.counts, self.classes, self.positive, self.hits, self._cells = (
             counts,
             classes,
@@ -126,7 +127,7 @@ class Summary:
 
     def _overall(self, metric: Metric) -> Any:
         basis = metric.definition.basis
-        if metric.labels and basis in ("top_k", "classes"):
+        if metric.labels and basis in ("top_k", "classes", "answers"):
             raise InputError(f"{metric.name} covers all the classes together. Drop the brackets")
         if basis == "top_k":
             if metric.option != 1 and metric.option not in self.hits:
@@ -136,7 +137,9 @@ class Summary:
                 )
             hits = self.counts.tp.sum(-1) if metric.option == 1 else self.hits[metric.option]
             return np.minimum(hits, self.total) / self.total
-        if basis != "classes":
+        if basis == "answers" and not self._gaps:
+            raise InputError(f'{metric.name} needs a Confusion with missing="wrong"')
+        if basis not in ("classes", "answers"):
             owner = "MultiLabel" if basis == "label_sets" else "Scores"
             what = "a metric with @" if metric.name == "operating_point" else metric.name
             raise InputError(f"{what} does not follow from a Confusion's counts. Count with {owner}")
@@ -147,6 +150,10 @@ class Summary:
         if metric.option is None:
             return metric.apply(self.counts)
         rows, columns, amounts = self._cells()
+        if (columns < 0).any():
+            raise InputError(
+                "a weighted kappa has no distance for a missing prediction. Leave the weights out"
+            )
         return weighted_kappa(self.counts, rows, columns, amounts.astype(np.float64), metric.option)
 
     def select(self, metric: Metric, labels: Iterable[Any] | None) -> tuple[Counts, Any]:
@@ -211,16 +218,16 @@ class Summary:
         if len(classes) == 1:  # An imagined error needs another class to go to.
             classes, covered, size = np.append(classes, size), np.append(covered, False), size + 1
         rows, columns, cells = intervals.smoothed(*self._cells(), classes)
-        right = rows == columns
+        right, alarms = rows == columns, (rows != columns) & (columns >= 0)
         if metric.name == "balanced_accuracy":
             metric = Metric("recall", "macro")
 
         def statistic(draws: Array) -> Any:
-            wrong = draws[:, ~right]
             counts = complete(
                 intervals.sum_by(draws[:, right], rows[right], size),
-                intervals.sum_by(wrong, columns[~right], size),
-                intervals.sum_by(wrong, rows[~right], size),
+                intervals.sum_by(draws[:, alarms], columns[alarms], size),
+                intervals.sum_by(draws[:, ~right], rows[~right], size),
+                self._gaps,
             )
             if metric.definition.basis == "class":
                 return averaged(metric.apply, Counts(*(n[:, covered] for n in counts)), metric.average, None)

@@ -1,7 +1,7 @@
 """`MultiLabel`: rows that have any number of labels each."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set, Sized
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,11 +11,13 @@ from fourfold._types import Array, Label
 from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
+from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.methods import PerClassMethods, per_class
 from fourfold.accumulators.multilabel.label_counts import LabelCounts
 from fourfold.accumulators.named_classes import named_classes
+from fourfold.accumulators.renaming import Renaming
 from fourfold.inputs.indicators import indicator_rules
-from fourfold.inputs.labels.rules import label_list, threshold_setting
+from fourfold.inputs.labels.rules import label_list, threshold_setting, unboxed
 from fourfold.inputs.labels.vocabulary import as_array
 from fourfold.metrics import intervals
 from fourfold.metrics.formulas import Counts, averaged, both_classes
@@ -32,7 +34,8 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
 
     Args:
         labels: A sequence of labels, or their number.
-        threshold: Read `y_pred` as a score for each label, predicted from this value up.
+        threshold: Read `y_pred` as a score for each label, predicted from this value up. A sequence,
+            or a dict by label, gives each label its own.
         ignore: A value of `y_true` that leaves its cell out, such as -1 for "not annotated".
         missing: "raise", or "skip" to drop rows with NaN or null and count them in `skipped`.
 
@@ -48,7 +51,7 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         self,
         labels: int | Iterable[Any],
         *,
-        threshold: float | None = None,
+        threshold: float | Iterable[float] | Mapping[Any, float] | None = None,
         ignore: Any = None,
         missing: Literal["raise", "skip"] = "raise",
     ) -> None:
@@ -56,7 +59,7 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         if self._rules.declared is None:
             raise InputError("MultiLabel needs labels: a sequence of them, or their number")
         self._vocabulary = self._rules.declared
-        self._threshold = None if threshold is None else threshold_setting(threshold)
+        self._threshold = None if threshold is None else _thresholds(threshold, self.labels)
         super().__init__()
 
     @property
@@ -170,6 +173,9 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
     def _class_counts(self, store: LabelCounts, parts: int, metric: Metric) -> Counts:
         return Counts(*store.by_label(parts)[..., self._vocabulary.code(self._named(metric)[0])])
 
+    def _relabelled(self, renaming: Renaming, state: State) -> tuple[dict[str, Any], None]:
+        return {"labels": renaming.of(self.labels, closed=True)}, None
+
     def _named_classes(self, metric: Metric) -> tuple[Label, ...]:
         return self.labels
 
@@ -231,6 +237,26 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
         )
 
 
+def _thresholds(given: Any, labels: tuple[Label, ...]) -> float | list[float]:
+    """One number if all the labels have the same, so that such accumulators merge however it was written."""
+    given = unboxed(given)
+    if hasattr(given, "iloc") and given.ndim == 1 and not hasattr(given.index, "step"):  # A pandas Series.
+        given = given.to_dict()
+    if isinstance(given, Mapping):
+        if set(given) != set(labels):
+            odd = next(iter(set(labels) - set(given) or set(given) - set(labels)))
+            raise InputError(
+                f"threshold must have a key for each label and no other, but differs in {show(odd)}"
+            )
+        given = [given[label] for label in labels]
+    if not isinstance(given, Sized) or isinstance(given, str | bytes | Set):
+        return threshold_setting(given)
+    if len(given) != len(labels):
+        raise InputError(f"threshold has {len(given)} numbers for {len(labels)} labels. Give one for each")
+    values = [threshold_setting(value, "each threshold") for value in given]  # type: ignore[attr-defined]
+    return values[0] if len(set(values)) == 1 else values
+
+
 def _resolve(metric: Metric) -> tuple[Callable[[Counts], Array], str | None]:
     """A metric as a formula of counts, and the average to take of it."""
     name, average = metric.name, metric.average
@@ -244,6 +270,8 @@ def _resolve(metric: Metric) -> tuple[Callable[[Counts], Array], str | None]:
         metric, average = Metric("error_rate"), "micro"
     if metric.definition.basis == "classes":
         return lambda c: metric.definition.apply(both_classes(c)), "macro" if average == "binary" else average
+    if metric.definition.basis == "answers":
+        raise InputError(f'{name} needs a Confusion with missing="wrong"')
     if metric.definition.basis != "class":
         what = "a metric with @" if name == "operating_point" else name
         raise InputError(f"{what} does not follow from a MultiLabel's counts. It needs scores")

@@ -22,7 +22,7 @@ from fourfold.state.format import Dump, part_sums, require
 class LabelCounts(Store):
     block_values = 1 << 18
 
-    def __init__(self, rules: LabelRules, size: int, threshold: float | None, weighted: bool = False) -> None:
+    def __init__(self, rules: LabelRules, size: int, threshold: Any, weighted: bool = False) -> None:
         self._rules, self._size, self._threshold = rules, size, threshold
         self._by_label, self._by_row = Sums(4 * size).empty(weighted), Sums(1).empty(weighted)
         self._index = Index(5)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Never
+from typing import Any, Literal, Never, cast
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.methods import PerClassMethods, average_setting
 from fourfold.accumulators.named_classes import named_classes
+from fourfold.accumulators.renaming import Renaming
 from fourfold.accumulators.scores.score_sums import ScoreSums
 from fourfold.accumulators.scores.settings import FLOAT32, Settings
-from fourfold.inputs.labels.rules import label_list, label_setting, threshold_setting
+from fourfold.inputs.labels.rules import implied_positive, label_list, label_setting, threshold_setting
 from fourfold.inputs.labels.vocabulary import Vocabulary, as_array
 from fourfold.metrics import calibration, ranking, thresholds
 from fourfold.metrics.calibration import Losses
@@ -166,6 +167,23 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         if self._form() == "binary" and self._rules.declared is None and self._columns:
             classes = Vocabulary(as_array([self.positive]))
         return named_classes(metric, classes, self._form() != "binary", ignore)
+
+    def _relabelled(self, renaming: Renaming, state: State) -> tuple[dict[str, Any], None]:
+        rules, columns = self._rules, cast(ScoreSums, state.store).columns
+        if not columns and rules.declared is None and rules.positive is None:  # Only the mapping can tell.
+            columns = len(renaming.names) if self._multilabel or len(renaming.names) > 2 else 1
+        if (columns or self._own.likeliest_columns()) == 1 and not self._multilabel:
+            return renaming.binary_settings(rules, state.traits.get("negative labels", 0)), None
+        classes = list(range(columns)) if rules.declared is None else rules.declared.labels.tolist()
+        names = renaming.of(classes, closed=True)
+        if self._multilabel:
+            return {"labels": names}, None
+        if len(names) == 2 and implied_positive(names):
+            raise InputError(
+                f"the classes {show(names)} would make these scores binary, which they were not counted as. "
+                "Choose other names"
+            )
+        return renaming.settings(rules, classes, True), None
 
     def _named_classes(self, metric: Metric) -> Sequence[Label]:
         if self._is_open:
@@ -329,6 +347,10 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         """The maximum calibration error: the widest gap in `calibration_curve`."""
         return float(self._calibrated(Metric("mce"), label))
 
+    def normalized_entropy(self, label: Any = None) -> float:
+        """The log loss over that of a model which gives each class its share of the rows."""
+        return float(self._calibrated(Metric("normalized_entropy"), label))
+
     def perplexity(self, label: Any = None) -> float:
         """exp(log loss)."""
         return float(self._calibrated(Metric("perplexity"), label))
@@ -355,7 +377,13 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
             if label is not None and self._form() == "multiclass":
                 raise InputError(f"{name} covers all the classes together. Name no class")
             store, chosen = self._current(), slice(None) if label is None else [self._column(label)]
-            return store.losses(parts, chosen)
+            sums = store.losses(parts, chosen)
+            if name != "normalized_entropy":
+                return sums
+            classes = store.cells()[parts].sum(-2)[..., chosen, :]
+            return sums._replace(
+                classes=classes[..., None, :, 1] if self._form() == "multiclass" else classes
+            )
 
     # Thresholds.
 
@@ -567,9 +595,8 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
                 return UNDEFINED
             option = [] if metric.option is None else [metric.option]
             low, high = metric.definition.limits(given, estimate, level, *option)
-        return low, min(high, 1.0) if metric.name == "brier" and (
-            self._width() <= 2 or self._multilabel
-        ) else high
+        binary = self._width() <= 2 or self._multilabel
+        return low, min(high, 1.0) if metric.name == "brier" and binary else high
 
 
 def _is_own(metric: Metric) -> bool:

@@ -29,7 +29,7 @@ _SHORTEST_QUEUE, _LONGEST_QUEUE = 1 << 15, 1 << 21
 """In scores. Emptying a queue rewrites the bins that it touches, so it grows with them."""
 _BLOCK = 1 << 15
 """Scores whose terms stay in the cache, and whose plain sums do not drift."""
-_NEEDED = {"ranking": ("sketches", "cells"), "calibration": ("outcomes", "losses")}
+_NEEDED = {"ranking": ("sketches", "cells"), "calibration": ("outcomes", "losses", "cells")}
 
 
 class ScoreSums(Store):
@@ -116,7 +116,7 @@ class ScoreSums(Store):
         sums = sums.reshape(*sums.shape[:-1], size, 4 + bins)[..., problems, :].sum(-2)
         outcomes = outcomes.reshape(*sums.shape[:-1], size, bins, 2)[..., problems, :, :].sum(-3)
         curve = np.concatenate([outcomes, sums[..., 4:, None]], -1)
-        return Losses._make([*np.moveaxis(sums[..., :4], -1, 0), curve])
+        return Losses._make([*np.moveaxis(sums[..., :4], -1, 0), curve, None])
 
     # Counting.
 

@@ -72,10 +72,20 @@ IS_FRAME = _Frames()
 class LabelRules:
     """Checked settings. They never change, so accumulators may share them."""
 
-    def __init__(self, labels: Any, positive: Any, ignore: Any, missing: str) -> None:
-        if missing not in ("raise", "skip"):
-            raise InputError(f'missing must be "raise" or "skip"; got {show(missing)}')
-        self.missing = missing
+    def __init__(
+        self, labels: Any, positive: Any, ignore: Any, missing: str, may_abstain: bool = False
+    ) -> None:
+        if missing not in ("raise", "skip", "wrong"):
+            choices = '"raise", "skip" or "wrong"' if may_abstain else '"raise" or "skip"'
+            raise InputError(f"missing must be {choices}; got {show(missing)}")
+        if missing == "wrong" and not may_abstain:
+            raise InputError(
+                'missing="wrong" is for a Confusion, which can count a row that has no prediction'
+            )
+        self.missing = "skip" if missing == "wrong" else missing
+        """What becomes of a missing value, unless it is a prediction and those count as `unanswered`."""
+        self.unanswered = missing == "wrong" if may_abstain else None
+        """Whether rows with no prediction are counted; None if they cannot be."""
         self.positive = None if positive is None else label_setting(positive, "positive")
         self.ignore = None if ignore is None else label_setting(ignore, "ignore")
         self.declared: Vocabulary | None = None
@@ -99,7 +109,8 @@ class LabelRules:
         labels: Any = self.declared
         if labels is not None:
             labels = labels.size if labels.first == 0 else labels.labels.tolist()
-        return {"labels": labels, "positive": self.positive, "ignore": self.ignore, "missing": self.missing}
+        missing = "wrong" if self.unanswered else self.missing
+        return {"labels": labels, "positive": self.positive, "ignore": self.ignore, "missing": missing}
 
     def describe(self) -> str:
         assert self.declared is not None

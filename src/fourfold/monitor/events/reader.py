@@ -133,6 +133,11 @@ class EventReader:
                 "template must be an accumulator with one label a row, such as Confusion or Scores; "
                 f"got {show(template)}. The monitor adds the windows and slices"
             )
+        if about.rules.unanswered:
+            raise InputError(
+                'a monitor cannot count with missing="wrong": an event with no prediction is bad, or a label '
+                'that waits for one. Log a word such as "none" as the prediction'
+            )
         self._fields, self._parser, self._numbers = fields, Parser(names), _numbers_for(about.scores)
         self.labels = Labels(about)
 

@@ -22,6 +22,10 @@ def facts(moment: Moment) -> list[str]:
             found.append(plural(len(whole.classes), whole.noun, whole.nouns))
         if whole.target is not None:
             found.append(f"positive class {whole.names[whole.target]}")
+        if whole.unanswered:
+            found.append(
+                f"{percent(whole.unanswered / whole.support.sum())} with no prediction, counted as wrong"
+            )
         if whole.threshold is not None:
             found.append(f"threshold {wording.exact(whole.threshold)}")
     if moment.slices is not None:

@@ -1,0 +1,117 @@
+"""A relabelled accumulator equals one that counted the new names."""
+
+import numpy as np
+import pytest
+
+import fourfold as ff
+
+RNG = np.random.default_rng(3)
+TRUTH, PRED, KEYS = RNG.integers(0, 3, (3, 200))
+PROBA, FLAG, WEIGHT = RNG.dirichlet([1, 1, 1], 200), TRUTH % 2, RNG.random(200)
+WORDS, MERGED = np.array(["dog", "cat", "ant"]), np.array(["pet", "pet", "ant"])
+TAGS, TWO = np.eye(3)[TRUTH], np.array(["ok", "bad"])
+BY_WORD = dict(enumerate(WORDS))
+
+# The template, its data and the mapping; then the template and data that should give the same.
+CASES = {
+    "dict": (ff.Confusion(), TRUTH, PRED, BY_WORD, ff.Confusion(), WORDS[TRUTH], WORDS[PRED]),
+    "sequence": (ff.Confusion(), TRUTH, PRED, WORDS, ff.Confusion(WORDS), WORDS[TRUTH], WORDS[PRED]),
+    "some": (ff.Confusion(), TRUTH, PRED, {2: 0}, ff.Confusion(), FLAG, PRED % 2),
+    "merged": (
+        ff.Confusion(3),
+        TRUTH,
+        PRED,
+        MERGED,
+        ff.Confusion(["pet", "ant"]),
+        MERGED[TRUTH],
+        MERGED[PRED],
+    ),
+    "no matrix": (
+        *(ff.Confusion(matrix=False), TRUTH, PRED, BY_WORD),
+        *(ff.Confusion(matrix=False), WORDS[TRUTH], WORDS[PRED]),
+    ),
+    "top-k": (
+        *(ff.Confusion(top_k=2, ignore=0), TRUTH, PROBA, WORDS),
+        *(ff.Confusion(WORDS, top_k=2, ignore="dog"), WORDS[TRUTH], PROBA),
+    ),
+    "swapped": (
+        ff.Confusion(),
+        FLAG,
+        PRED % 2,
+        {0: 1, 1: 0},
+        ff.Confusion(positive=0),
+        1 - FLAG,
+        1 - PRED % 2,
+    ),
+    "unanswered": (
+        *(ff.Confusion(missing="wrong"), TRUTH, np.where(FLAG, np.nan, PRED), dict(enumerate(MERGED))),
+        *(ff.Confusion(missing="wrong"), MERGED[TRUTH], np.where(FLAG, None, MERGED[PRED])),
+    ),
+    "threshold": (
+        *(ff.Confusion(threshold=0.3), FLAG, PROBA[:, 0], TWO),
+        *(ff.Confusion(TWO, positive="bad", threshold=0.3), TWO[FLAG], PROBA[:, 0]),
+    ),
+    "binary scores": (
+        ff.Scores(),
+        FLAG,
+        PROBA[:, 0],
+        TWO,
+        ff.Scores(TWO, positive="bad"),
+        TWO[FLAG],
+        PROBA[:, 0],
+    ),
+    "named positive": (
+        *(ff.Scores(positive="cat"), WORDS[TRUTH], PROBA[:, 0], {"cat": 1}),
+        *(ff.Scores(positive=1), TRUTH, PROBA[:, 0]),
+    ),
+    "scores": (ff.Scores(), TRUTH, PROBA, WORDS, ff.Scores(WORDS), WORDS[TRUTH], PROBA),
+    "tags": (ff.MultiLabel(3), TAGS, PROBA > 0.3, WORDS, ff.MultiLabel(WORDS), TAGS, PROBA > 0.3),
+    "scored tags": (
+        ff.Scores(multilabel=True),
+        TAGS,
+        PROBA,
+        WORDS,
+        ff.Scores(WORDS, multilabel=True),
+        TAGS,
+        PROBA,
+    ),
+}
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_relabel(case, wrapped):
+    before, truth, pred, mapping, after, *renamed = CASES[case]
+    keys = {"by": KEYS, "time": np.arange(200), "sample_weight": WEIGHT, "group": PRED} if wrapped else {}
+    if wrapped:
+        before, after = (
+            ff.Windowed(ff.Sliced(ff.Grouped(leaf)), every=50, keep=150) for leaf in (before, after)
+        )
+    acc, expected = before.empty().update(truth, pred, **keys), after.empty().update(*renamed, **keys)
+    saved, new = acc.to_bytes(), acc.relabel(mapping)
+    assert new == expected == ff.from_bytes(new.to_bytes())
+    assert new.update(*renamed, **keys) == expected.update(*renamed, **keys)
+    assert acc.to_bytes() == saved
+    if case not in ("some", "swapped"):
+        assert before.relabel(mapping) == after
+
+
+@pytest.mark.parametrize(
+    ("acc", "mapping", "message"),
+    [
+        (ff.Confusion(3, matrix=False), MERGED, "can merge classes"),
+        (ff.Confusion(3, top_k=2), MERGED, "can merge classes"),
+        (ff.Scores(3), MERGED, "can merge classes"),
+        (ff.MultiLabel(3), MERGED, "can merge classes"),
+        (ff.Confusion(3), TWO, "List more names"),
+        (ff.Confusion(3), {7: 8}, "renames 7"),
+        (ff.Confusion().update([0], [0]), {"0": "cat"}, "renames '0'"),
+        (ff.Confusion(3), {0: "cat"}, "both integers and strings"),
+        (ff.Confusion(3, ignore=0), {1: 0}, "ignored"),
+        (ff.Confusion(3), "abc", "must be a dict"),
+        (ff.Scores(["a", "b"]).update(["a"], [[0.5, 0.5]]), {"a": 0, "b": 1}, "binary"),
+    ],
+)
+def test_refusals(acc, mapping, message):
+    with pytest.raises(ff.InputError, match=message):
+        acc.relabel(mapping)
