@@ -96,6 +96,18 @@ CASES = {
             ints(2, 9, 4, 3, low=-1), quarters(9, 4, 3, nan=0.05), class_axis=1, mask=ints(5, 9, 4, 3) > 0
         ),
     ),
+    "unanswered": (
+        ff.Confusion(top_k=2, missing="wrong"),
+        lambda: batch(ints(5, 40), quarters(40, 5, nan=0.1), sample_weight=quarters(40)),
+    ),
+    "unanswered at a threshold": (
+        ff.Confusion(threshold=0.5, missing="wrong"),
+        lambda: batch(ints(2, 40), quarters(40, nan=0.2)),
+    ),
+    "a threshold for each label": (
+        ff.MultiLabel(3, threshold=[0.25, 0.7, 1.0]),
+        lambda: batch(ints(2, 9, 3, 3), quarters(9, 3, 3), class_axis=1),
+    ),
     "label sets": (ff.MultiLabel(3, threshold=0.5), lambda: batch([{0}, {1, 2}, set()], quarters(3, 3))),
     "binary scores": (ff.Scores(), lambda: batch(ints(2, 30), quarters(30), sample_weight=quarters(30))),
     "class scores": (ff.Scores(kind="logit"), lambda: batch(ints(3, 30), quarters(30, 3).bfloat16())),

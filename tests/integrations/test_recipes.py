@@ -126,5 +126,11 @@ def test_segmentation():
     assert values["values"] == pytest.approx(expected)
 
 
+def test_a_model_that_sometimes_gives_no_answer():
+    replies = ["Answer: A", "I cannot say.", "Surely Answer: B.", "Answer: A"]
+    ran = recipe("A language model that sometimes gives no answer", answers=list("AABB"), replies=replies)
+    assert ran["values"] == pytest.approx({"accuracy": 1 / 2, "f1_macro": 7 / 12, "answer_rate": 3 / 4})
+
+
 if __name__ == "__main__":
     keras_stops_at_the_best_epoch()
