@@ -97,12 +97,15 @@ def test_a_model_that_has_no_answer_at_first():
     data, model = list(datasets.Phishing().take(40)), forest.ARFClassifier(n_models=2, seed=0)
     expected = evaluate.progressive_val_score(data, model.clone(), metrics.Accuracy()).get()
     plain, skipping = Metric(ff.Confusion(), "accuracy"), Metric(ff.Confusion(missing="skip"), "accuracy")
+    strict, rivers = Metric(ff.Confusion(missing="wrong"), "accuracy"), metrics.Accuracy()
     assert model.predict_one(data[0][0]) is None
     for x, y in data:
-        plain.update(y, model.predict_one(x))
+        for metric in (plain, strict, rivers):
+            metric.update(y, model.predict_one(x))
         skipping.update(y, model.predict_proba_one(x))
         model.learn_one(x, y)
     assert plain.get() == skipping.get() == pytest.approx(expected)
+    assert strict.get() == pytest.approx(rivers.get())
     assert (plain.accumulator.count, skipping.accumulator.skipped) == (39, 1)
 
 
