@@ -157,3 +157,9 @@ class TestLaws(Laws):
     def data(self, rng, n):
         pred = np.where(rng.random(n) < 0.2, np.nan, rng.geometric(0.3, n))
         return {"y_true": rng.geometric(0.2, n), "y_pred": pred}
+
+
+def test_grouped_intervals():
+    grouped = ff.Grouped(wrong()).update(TRUTH, FORMS["floats"], group=np.arange(N))
+    for name in ("answer_rate", "f1_macro", "mcc"):
+        assert grouped.interval(name) == pytest.approx(grouped.total().interval(name), abs=0.02)

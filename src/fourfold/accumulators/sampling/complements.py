@@ -60,7 +60,7 @@ def _(store: Matrices, size: int, weighted: bool) -> Matrices:
     """Three counts a class, so that it never takes folds times classes squared."""
     others, classes = copy.copy(store), store.vocabulary.size
     others.cells, others.hits = (
-        Cells(False, classes, False, weighted),
+        Cells(False, classes, False, False, np.int64),
         complements(store.hits, size, weighted),
     )
     others.cells.sums = Sums(0, values=_others(np.hstack(store.cells.margins(0, size, classes))))
