@@ -153,6 +153,18 @@ def test_ragged_sequences_are_flattened(kind):
     assert (sliced["a"].accuracy(), sliced["b"].accuracy(), sliced.total().accuracy()) == (0.5, 1, 5 / 6)
 
 
+def test_long_lists_of_many_strings():
+    labels = [f"class {i // 50}" for i in range(20_001)]
+    cm = ff.Confusion().update(labels, labels[1:] + labels[:1])
+    assert (len(cm.labels), cm.accuracy()) == (401, pytest.approx(19_600 / 20_001))
+
+
+def test_ragged_lists_whose_ends_are_alike():
+    for kind in list, np.array, pd.Series:
+        truth, pred = ([kind(row) for row in rows] for rows in ([[0], [1, 1], [2]], [[0], [1, 0], [2]]))
+        assert ff.Confusion().update(truth, pred).accuracy() == 0.75
+
+
 def test_ragged_scores_and_refusals():
     truth = [[0, 1, 1], [2]]
     assert ff.Confusion().update(truth, [np.eye(3)[[0, 1, 2]], np.eye(3)[[2]]]).accuracy() == 0.75

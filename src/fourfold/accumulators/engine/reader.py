@@ -52,27 +52,34 @@ class Reader:
     ) -> None:
         """Count opened arguments. `form` is None if its plan has already declined them."""
         state.own()
-        if changed := _any_unopened(given, fields):
-            given, fields = self._open_objects(given, fields)
-        if any(map(devices.remote, _columns(given, fields))):
-            changed, (given, fields) = True, _fetched(state, given, fields, class_axis)
-        simpler = self.layout.simplified(given, fields, class_axis)
-        if class_axis is None and given.truth.ndim > 1:
-            self.layout.review(given)
+        columns, changed, simpler = _columns(given, fields), False, None
+        if (plan := state.plans.get((form, tuple([column.shape for column in columns])))) is None:
+            if changed := _any_unopened(given, fields):
+                given, fields = self._open_objects(given, fields)
+            if any(map(devices.remote, columns)):
+                changed, (given, fields) = True, _fetched(state, given, fields, class_axis)
+            simpler = self.layout.simplified(given, fields, class_axis)
+            if class_axis is None and given.truth.ndim > 1:
+                self.layout.review(given)
         try:
-            self._count(state, form, changed or bool(simpler), *(simpler or (given, fields, class_axis)))
+            self._count(
+                state, plan, form, bool(changed or simpler), *(simpler or (given, fields, class_axis))
+            )
         except InputError as error:
             raise self.layout.explain(error, given, class_axis) from None
 
     def _count(
-        self, state: State, form: Any, changed: bool, given: Example, fields: Any, class_axis: Any
+        self, state: State, plan: Any, form: Any, changed: bool, given: Example, fields: Any, class_axis: Any
     ) -> None:
-        plan, batch, columns = None, None, _columns(given, fields)
-        if changed:  # Their plan is known by what they were and what they are, so `update` never finds it.
-            form = form and (form, *[(column.dtype, column.strides) for column in columns])
-            plan = state.plans.get(form) if given.truth.ndim and len(given.truth) <= MOST_ROWS else None
-        shapes = tuple([column.shape for column in columns])
-        if (plan := plan or state.plans.get((form, shapes))) is None:
+        batch = None
+        if plan is None:
+            columns = _columns(given, fields)
+            shapes = tuple([column.shape for column in columns])
+            if changed:  # Their plan goes by what they were and what they are, so `update` never finds it.
+                form = form and (form, *[(column.dtype, column.strides) for column in columns])
+                plan = state.plans.get(form) if given.truth.ndim and len(given.truth) <= MOST_ROWS else None
+                plan = plan or state.plans.get((form, shapes))
+        if plan is None:
             batch = self.layout.line_up(given, fields or {}, class_axis)
             if not batch.size:
                 return

@@ -60,7 +60,8 @@ class TypeCounts(Store):
     # Counting.
 
     def plan(self, example: Example, traits: Traits, rows: Array) -> Stage:
-        if example.weight is not None and not self._sums.weighted:
+        unlearnt = self._tagging.tags is None and not self._types.size
+        if unlearnt or (example.weight is not None and not self._sums.weighted):
             raise Unplanned
         return plan.weights(example.weight, False, self._counting(example, rows))
 

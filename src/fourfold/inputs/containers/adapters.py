@@ -140,7 +140,11 @@ def _from_masked(array: Any, argument: str) -> "Array | Column":
 def _from_list(data: Any, argument: str) -> "Array | Column":
     if (opened := from_uniform(data)) is not None:
         return opened
-    if len(data) > 1 and _is_uneven(data) and (opened := from_sequences(data, argument)) is not None:
+    if (
+        len(data) > 1
+        and _is_uneven(data[0], data[-1])
+        and (opened := from_sequences(data, argument)) is not None
+    ):
         return opened
     if _holds_foreign_arrays(data):
         return stack([as_column(item, argument).map(to_numpy) for item in data], 0, argument)
@@ -160,13 +164,10 @@ def _from_python(data: Any, argument: str) -> "Array | Column":
     return _from_numpy(array, argument)
 
 
-def _is_uneven(rows: Any) -> bool:
-    if not (isinstance(rows[0], list | tuple) or _is_array(rows[0])):
-        return False
-    try:
-        return len(set(map(len, rows))) > 1
-    except TypeError:  # Some row is missing, or is no sequence.
-        return False
+def _is_uneven(first: Any, last: Any) -> bool:
+    """It tells most ragged lists at once. The others are found as their rows are read."""
+    sequences = all(isinstance(row, list | tuple) or _is_array(row) for row in (first, last))
+    return sequences and len(first) != len(last)
 
 
 def _holds_foreign_arrays(data: Any) -> bool:

@@ -18,6 +18,8 @@ from fourfold._types import Array
 from fourfold.inputs.labels.vocabulary import as_label, is_spelled
 
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none; the bits are widened a chunk at a time.
+_PIECE = 4096
+"""Objects that are numbered at once. Tuples of many more take fresh pages of memory, which is slow."""
 
 
 @dataclass(slots=True)
@@ -184,12 +186,20 @@ def from_uniform(items: Sequence[Any]) -> "Array | Column | None":
 
 def _factorise(items: Sequence[Any]) -> Column:
     index: dict[Any, int] = defaultdict(count().__next__)
+    if len(items) <= 2 * _PIECE:
+        codes = _number(items, index)
+    else:
+        codes = np.concatenate(
+            [_number(items[at : at + _PIECE], index) for at in range(0, len(items), _PIECE)]
+        )
+    return Column(codes, list(index), codes == index[None] if None in index else None)
+
+
+def _number(items: Sequence[Any], index: dict[Any, int]) -> Array:
     found = itemgetter(*items)(index) if len(items) > 1 else [index[item] for item in items]
     if len(index) <= 256:
-        codes: Array = np.frombuffer(bytearray(found), np.uint8)
-    else:
-        codes = np.frombuffer(struct.Struct(f"{len(found)}i").pack(*found), np.intc)
-    return Column(codes, list(index), codes == index[None] if None in index else None)
+        return np.frombuffer(bytearray(found), np.uint8)
+    return np.frombuffer(struct.Struct(f"{len(found)}i").pack(*found), np.intc)
 
 
 def from_objects(array: Array, argument: str) -> "Array | Column":

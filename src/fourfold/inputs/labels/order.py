@@ -13,17 +13,23 @@ from fourfold.inputs.labels.vocabulary import Vocabulary
 
 def column_names(data: Any) -> list[str]:
     """The names of a data frame's columns; none for anything else."""
-    if not (IS_FRAME[type(data)] and getattr(data, "shape", ())[1:]):
-        return []
-    names = data.column_names if hasattr(type(data), "column_names") else data.columns
-    return list(map(str, names.tolist() if hasattr(names, "tolist") else names))
+    return list(map(str, _header(data))) if IS_FRAME[type(data)] else []
+
+
+def _header(frame: Any) -> Sequence[Any]:
+    if hasattr(frame, "iloc"):
+        return frame.columns.tolist()  # type: ignore[no-any-return]
+    if not getattr(frame, "shape", ())[1:]:
+        return ()
+    return frame.column_names if hasattr(frame, "column_names") else list(frame.columns)
 
 
 def check_frame(data: Any, argument: str, rules: LabelRules) -> None:
-    check_names(column_names(data), argument, rules)
+    if IS_FRAME[type(data)]:
+        check_names(_header(data), argument, rules)
 
 
-def check_names(names: Sequence[str], argument: str, rules: LabelRules) -> None:
+def check_names(names: Sequence[Any], argument: str, rules: LabelRules) -> None:
     """Without declared labels, the classes are 0 to K - 1."""
     if len(names) > 1 and (classes := _misordered(tuple(names), rules.declared)):
         raise InputError(
@@ -33,7 +39,8 @@ def check_names(names: Sequence[str], argument: str, rules: LabelRules) -> None:
 
 
 @lru_cache(32)
-def _misordered(names: tuple[str, ...], declared: Vocabulary | None) -> list[Any] | None:
+def _misordered(header: tuple[Any, ...], declared: Vocabulary | None) -> list[Any] | None:
+    names = tuple(map(str, header))
     if declared is not None and declared.size != len(names):
         return None
     classes = list(range(len(names))) if declared is None else declared.labels.tolist()
