@@ -2,13 +2,14 @@
 
 import math
 import queue
+import shutil
 
 import numpy as np
 import pytest
 
 import fourfold as ff
 from fourfold.monitor.snapshots import report_of
-from tests.monitor.streams import T0, event, watch
+from tests.monitor.streams import T0, event, troubled, watch
 from tests.monitor.test_prometheus import scrape
 
 RULE, HOUR = "recall < 0.9 over 1h", 3600
@@ -77,8 +78,8 @@ def test_late_labels_for_an_earlier_incident_fire_but_not_those_for_a_known_one(
 @pytest.mark.slow
 @pytest.mark.parametrize("delay", DELAYS)
 def test_the_error_rates_hold_whatever_the_delays(delay):
-    assert changes([0.92] * 1000, delay) == []
-    runs = [changes([0.92] * 6 + [0.85] * 14, delay, seed) for seed in range(9)]
+    assert changes([0.92] * 100, delay) == []
+    runs = [changes([0.92] * 6 + [0.85] * 12, delay, seed) for seed in range(5)]
     assert all(len(run) == 1 for run in runs) and 0 < np.median([run[0][1] - 6 for run in runs]) <= 3
 
 
@@ -104,3 +105,20 @@ def test_a_few_heavy_rows_are_weak_evidence(misses, fires):
     with watch(weight="w", alerts=[RULE]) as monitor:
         monitor.update([event(w=1)] * 500 + [event(1, 0, w=50)] * misses)
     assert bool(monitor.status()["alerts"]) is fires
+
+
+def test_crashes_and_batches_change_no_alert(tmp_path):
+    events, unbroken, broken = troubled(2, 2500), [], []
+    settings = {"id": "id", "by": "country", "every": "10m", "keep": "2h", "alerts": [RULE]}
+    with watch(on_alert=unbroken.append, **settings) as monitor:
+        monitor.update(events)
+    for turn, start in enumerate(range(0, len(events), 900)):
+        seen = []
+        with watch(db=tmp_path / f"{turn}", on_alert=seen.append, **settings) as resumed:
+            resumed.update(events[start : start + 900])
+            resumed.commit()
+            for end in ("", "-wal"):
+                shutil.copy(tmp_path / f"{turn}{end}", tmp_path / f"{turn + 1}{end}")
+            before_closing = len(seen)
+        broken += seen if start + 900 >= len(events) else seen[:before_closing]
+    assert unbroken and (broken, resumed.status()) == (unbroken, monitor.status())

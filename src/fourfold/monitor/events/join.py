@@ -4,6 +4,8 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from fourfold.monitor.events.reader import Events
 
 COUNTERS = ("predictions", "pairs", "duplicates", "conflicts", "unmatched_predictions", "unmatched_labels")
 _SIDES = ("predictions", "labels")
+_COLUMNS = ("id", "bucket", "truth", "pred", "slice", "weight")
 _LOOKUPS = 100
 
 
@@ -66,9 +69,18 @@ class Join:
         wanted = sorted(set(ids))
         self._known = {row[0]: row for row in look_up(self._connection, "events", wanted)}
         yield
-        rows = map(self._known.__getitem__, filter(self._changed.__contains__, wanted))
-        self._connection.executemany("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._write(list(map(self._known.__getitem__, filter(self._changed.__contains__, wanted))))
         self._known, self._changed = {}, set()
+
+    def _write(self, rows: list[tuple[Any, ...]]) -> None:
+        """Many rows to a statement, and no column that is empty throughout: binding None is slow."""
+        used = [0, 1, 2, 3, *(at for at in (4, 5) if set(map(itemgetter(at), rows)) != {None})]
+        insert = f"INSERT OR REPLACE INTO events ({', '.join(_COLUMNS[at] for at in used)}) VALUES "
+        one, pick = f"({','.join('?' * len(used))})", itemgetter(*used)
+        whole = len(rows) - len(rows) % _LOOKUPS
+        chunks = (list(chain(*map(pick, rows[at : at + _LOOKUPS]))) for at in range(0, whole, _LOOKUPS))
+        self._connection.executemany(insert + ",".join([one] * _LOOKUPS), chunks)
+        self._connection.executemany(insert + one, map(pick, rows[whole:]))
 
     def advance(self, before: int | None, clock: int) -> Iterable[Matched]:
         """The newest bucket is now `clock`. Gives what that makes due."""
