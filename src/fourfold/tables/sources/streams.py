@@ -106,7 +106,7 @@ def _dataset(dataset: Any, name: str, wanted: Wanted) -> Iterator[Any]:
     check_schema(schema, name, wanted)
     fields = [schema.field(at) for at in needed(wanted, schema.names, name)]
     # By default a scan reads far ahead, and holds on to every byte that it has fetched.
-    options: dict[str, Any] = {"batch_readahead": 2, "fragment_readahead": 1}
+    options: dict[str, Any] = {"use_threads": False, "batch_readahead": 1, "fragment_readahead": 1}
     if isinstance(getattr(dataset, "format", None), ParquetFileFormat):
         given = dataset.format.default_fragment_scan_options
         if getattr(given, "parquet_decryption_config", None) is None:
