@@ -33,8 +33,8 @@ def check_names(names: Sequence[Any], argument: str, rules: LabelRules) -> None:
     """Without declared labels, the classes are 0 to K - 1."""
     if len(names) > 1 and (classes := _misordered(tuple(names), rules.declared)):
         raise InputError(
-            f"{argument} has the columns {show(list(names))}, but the labels are {show(classes)}. "
-            "Columns are read by position, so select them in the order of the classes"
+            f"{argument} has the columns {show(list(names))}, but they are read in the order of the labels, "
+            f"{show(classes)}. Select them in the order of the classes"
         )
 
 
