@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.metrics.intervals import UNDEFINED, unsupported
+from fourfold.metrics.intervals import UNDEFINED, unsupported, z_score
 from fourfold.metrics.student import t_score
 
 FEWEST_FOLDS = 8
@@ -84,6 +85,17 @@ def interval(
         else:
             high += (math.e - 2) * half
     return max(min(low, estimate), least), min(max(high, estimate), most)
+
+
+def effective_rows(given: Replicates) -> float:
+    """For a test of a share at a strict level: its variance is itself uncertain, which costs some rows."""
+    try:
+        freedom = given.freedom()
+    except InputError:
+        return 1.0
+    share, spread = given.estimate, variance(given.values, abs(given.estimate))
+    rows = min(given.trials, share * (1 - share) / spread) if spread else given.trials
+    return max(rows * (z_score(0.999) / t_score(0.999, freedom)) ** 2, 1.0)
 
 
 def _wilson(share: float, spread: float, row: float, t: float) -> tuple[float, float]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from fourfold._errors import InputError, show
 from fourfold._types import Label
+from fourfold.metrics.disparities import disparity
 from fourfold.metrics.registry import REGISTRY, Definition
 
 AVERAGES = ("binary", "micro", "macro", "weighted", "samples")
@@ -104,7 +105,9 @@ def expand(names: Iterable[str], classes: Callable[[Metric], Sequence[Label]]) -
     """With each name such as "recall[*]" replaced by one for each of the metric's `classes`."""
     found: list[str] = []
     for name in names:
-        if is_for_every_class(name):
+        if between := disparity(name):
+            found += [f"{between.kind}({one})" for one in expand([between.of], classes)]
+        elif is_for_every_class(name):
             head, _, tail = name.partition("[*]")
             metric = parse(f"{head}[0]{tail}")
             if not metric.names_one_class:
@@ -124,6 +127,11 @@ def spell_label(label: Label) -> str:
 
 @functools.lru_cache(1024)
 def _parse(text: str) -> Metric:
+    if disparity(text):
+        raise InputError(
+            f"{show(text)} is one value for all the slices of a Sliced, and has no place here. "
+            "Count with Sliced, and ask its compute or interval"
+        )
     match = _NAME.fullmatch(text)
     if not match or (match[2] and match[5]):
         if not re.search(r"[\[\]@]", text):

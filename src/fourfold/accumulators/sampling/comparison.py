@@ -1,7 +1,7 @@
 """`compare`: whether one model is better than another, or the rows cannot tell."""
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from fourfold._errors import InputError, show
@@ -10,6 +10,7 @@ from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.parts import Parts
 from fourfold.accumulators.sampling.sample import Sample
 from fourfold.metrics import comparisons
+from fourfold.metrics.disparities import disparity, underlying
 from fourfold.metrics.intervals import level_setting
 from fourfold.metrics.names import parse
 
@@ -39,7 +40,7 @@ class Comparison:
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the change. Raises `InputError` with the reason if there can be none."""
-        level, (least, most) = level_setting(level), parse(name).definition.range
+        level, (least, most) = level_setting(level), parse(underlying(name)).definition.range
         low, high = self._test(name).interval(level)
         return max(low, least - most), min(high, most - least)
 
@@ -92,18 +93,16 @@ class Comparison:
         return [name for name in after if name in before]
 
     def _test(self, name: str) -> comparisons.Paired | comparisons.Independent:
-        counted, (before, after) = (
-            parse(name).definition.basis not in ("ranking", "calibration"),
-            self._samples,
-        )
+        before, after = self._samples
+        parse(underlying(name))
         if name not in self._tests:
-            if self.paired:
-                self._tests[name] = comparisons.paired(
-                    before.replicates(name), after.replicates(name), counted
-                )
+            if self.paired and not disparity(name):
+                counted = parse(name).definition.basis not in ("ranking", "calibration")
+                test: Any = comparisons.paired(before.replicates(name), after.replicates(name), counted)
             else:
-                ends = (partial(sample.interval, name) for sample in self._samples)
-                self._tests[name] = comparisons.Independent(before.value(name), after.value(name), *ends)
+                ends = (cache(partial(sample.interval, name)) for sample in self._samples)
+                test = comparisons.Independent(before.value(name), after.value(name), *ends)
+            self._tests[name] = test
         return self._tests[name]
 
 

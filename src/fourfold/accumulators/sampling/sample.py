@@ -6,15 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.engine.part_table import COUNTED, WEIGHTED
 from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.parts import Parts, total_of
 from fourfold.accumulators.sampling.complements import complements
+from fourfold.accumulators.wrappers.key_axis import slices_of
 from fourfold.metrics import jackknife
+from fourfold.metrics.disparities import Disparity, disparity
 from fourfold.metrics.formulas import Counts
-from fourfold.metrics.intervals import level_setting
+from fourfold.metrics.intervals import UNDEFINED, level_setting, unsupported
 from fourfold.metrics.jackknife import Replicates
 from fourfold.metrics.names import Metric, parse
 
@@ -45,11 +48,16 @@ class Sample:
             self._totals[basis] = total_of(self._leaf, self._state, self._parts, [basis])
         return self._totals[basis]
 
-    def value(self, name: str) -> float:
+    def value(self, name: str, fill: float | None = None) -> float:
+        """It gives no warning of wide bounds. `fill` stands for 0/0 in the slices of a gap or ratio."""
+        if between := disparity(name):
+            return between.value(self.by_slice.values(between.of, fill))
         metric = parse(name)
         return float(self.total(metric.definition.basis)._measure(metric))
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+        if between := disparity(name):
+            return self._interval_between(between, level_setting(level))
         metric, level = parse(name), level_setting(level)
         if self.folds is None:
             return self.total(metric.definition.basis)._interval(metric, level)
@@ -57,6 +65,33 @@ class Sample:
         if metric.name in ("ece", "mce"):
             maxima = self._leaf._settings().get("calibration_bins", 1)
         return jackknife.interval(self.replicates(name), metric.definition.range, level, maxima)
+
+    # Slices.
+
+    @cached_property
+    def by_slice(self) -> Parts:
+        if all(axis.keyword != "by" for axis in self._state.axes):
+            raise InputError("a gap or ratio is between slices, and there are none. Count with Sliced")
+        parts = self._parts[self._state.table.rows[self._parts, COUNTED] > 0]
+        return Parts(self._leaf, self._state, parts, *slices_of(self._state, parts))
+
+    def _interval_between(self, between: Disparity, level: float) -> tuple[float, float]:
+        """From intervals that hold for all the slices at once. Noise only widens a gap, so it has no other."""
+        values = self.by_slice.values(between.of)
+        if math.isnan(between.value(values)):
+            return UNDEFINED
+        if len(defined := np.flatnonzero(~np.isnan(values)).tolist()) < 2:
+            raise unsupported(f"only one slice has a value of {between.of}")
+        ends, refusals = [], []
+        for at in defined:
+            try:
+                ends.append(Sample.of(self.by_slice, at).interval(between.of, 1 - (1 - level) / len(defined)))
+            except InputError as error:
+                refusals.append(error)
+                ends.append(parse(between.of).definition.range)
+        if len(refusals) == len(ends):
+            raise refusals[0]
+        return between.interval(*np.transpose(ends))
 
     # Folds.
 
@@ -77,6 +112,10 @@ class Sample:
                 estimate, folds, self._without_each(metric), self._trials(metric)
             )
         return self._replicates[metric]
+
+    def effective_rows(self, name: str) -> float:
+        """The independent, equal rows that would make a share as sure as the folds do."""
+        return jackknife.effective_rows(self.replicates(name))
 
     def _without_each(self, metric: Metric) -> Array:
         folds, basis = self.by_fold, metric.definition.basis

@@ -1,6 +1,5 @@
 """`Sliced`: one accumulator for each segment of the data."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,9 +8,9 @@ import numpy as np
 from fourfold._errors import InputError, show
 from fourfold.accumulators.base import A
 from fourfold.accumulators.parts import Parts
+from fourfold.accumulators.sampling.worst import FEWEST_ROWS, worst_first
 from fourfold.accumulators.wrappers.key_axis import KeyAxis, slices_of
 from fourfold.accumulators.wrappers.wrapper import Wrapper
-from fourfold.metrics.names import parse
 
 
 class Sliced(Wrapper[A], Mapping[Any, A], stored_as="Sliced"):
@@ -19,7 +18,8 @@ class Sliced(Wrapper[A], Mapping[Any, A], stored_as="Sliced"):
 
     `by` is one array of integers or strings, or a dict of such arrays, which are crossed into tuples. A
     missing key is `None`. This is a read-only mapping, in sorted order, from each key to a copy of its
-    accumulator. `compute` and `interval` answer for the total.
+    accumulator. `compute` and `interval` answer for the total; "gap(recall)" is the highest slice's
+    recall minus the lowest's, and "ratio(recall)" the lowest over the highest.
 
     >>> import fourfold as ff
     >>> by_country = ff.Sliced(ff.Confusion()).update([1, 1, 0], [1, 0, 0], by=["DE", "FR", "FR"])
@@ -59,27 +59,20 @@ class Sliced(Wrapper[A], Mapping[Any, A], stored_as="Sliced"):
                 parts, names, zero_division
             )
 
-    def worst(self, name: str, n: int = 5, min_count: int = 30) -> list[Any]:
+    def worst(self, name: str, n: int = 5, min_count: int = FEWEST_ROWS) -> list[Any]:
         """The keys of the `n` worst slices, worst first, of those with `min_count` rows and a value.
 
-        A slice is ranked by the best end of its interval, so that a tiny one does not win by noise. Where
-        there is no interval it is ranked by its value.
+        A slice is ranked by the best end of its interval, so that a tiny one does not win by noise. Those
+        with no interval follow, by value. Reports and plots list slices in the same order.
         """
         for argument, number in (("n", n), ("min_count", min_count)):
             if not isinstance(number, int | np.integer) or number < 0:
                 raise InputError(f"{argument} must be a whole number, 0 or more; got {show(number)}")
-        sign = 1 if parse(name).higher_is_better else -1
-        ranked = []
         with self._lock:
-            parts = self._by_slice()  # Resampling is slow, and must not hold up updates.
-        values = sign * parts.values(name, warn=True)
-        for at in np.flatnonzero((parts.counts >= min_count) & ~np.isnan(values)).tolist():
-            try:
-                best = max(sign * end for end in parts.part(at).interval(name))
-            except InputError:
-                best = values[at]
-            ranked.append((values[at] if math.isnan(best) else best, values[at], parts.keys[at]))
-        return [key for *_, key in sorted(ranked, key=lambda entry: entry[:2])[:n]]
+            parts = self._by_slice()  # Intervals are slow, and must not hold up updates.
+        values = parts.values(name, warn=True)
+        fit = (parts.counts >= min_count) & ~np.isnan(values)
+        return [parts.keys[at] for at in worst_first(parts, name, values, n, min_count) if fit[at]]
 
     def _slices(self) -> dict[Any, Any]:
         """The numbers of each slice's parts, in sorted order."""

@@ -9,6 +9,7 @@ from fourfold.accumulators.base import A, Accumulator, Leaf
 from fourfold.accumulators.engine.part_table import Axis
 from fourfold.accumulators.parts import Parts, leaf_traits, total_of
 from fourfold.accumulators.sampling.sample import Sample
+from fourfold.metrics.disparities import disparity, underlying
 from fourfold.metrics.formulas import fill_setting
 from fourfold.metrics.names import is_for_every_class
 
@@ -32,6 +33,17 @@ class Wrapper(Accumulator, Generic[A]):
         """Everything that is held, merged into a new accumulator like the template."""
         with self._lock:
             return self._gathered(self._totalled())
+
+    def compute(self, *names: str, zero_division: float | None = None) -> dict[str, float]:
+        """Metrics of the total by name, all from one moment; with slices, also such as "gap(recall)"."""
+        if not any(map(disparity, names)):
+            return super().compute(*names, zero_division=zero_division)
+        with self._lock:
+            sample, fill = self._sample(), fill_setting(zero_division)
+            names = sample.total()._expanded(names)
+            others = [name for name in names if not disparity(name)]
+            totals = super().compute(*others, zero_division=fill) if others else {}
+        return {name: totals[name] if name in totals else sample.value(name, fill) for name in names}
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the sampling error of a metric; NaN where the metric is undefined.
@@ -75,6 +87,11 @@ class Wrapper(Accumulator, Generic[A]):
 
     def _columns(self, parts: Parts, names: Sequence[str], zero_division: Any) -> dict[str, list[Any]]:
         fill, names = fill_setting(zero_division), names or self._overall(["class"])._default_names()
-        if any(map(is_for_every_class, names)):
+        if any(is_for_every_class(underlying(name)) for name in names):
             names = self._overall(["class"])._expanded(names)
-        return {name: parts.values(name, fill, warn=True).tolist() for name in names}
+        return {
+            name: [Sample.of(parts, at).value(name, fill) for at in range(len(parts.keys))]
+            if disparity(name) and self._axes[0].keyword != "by"
+            else parts.values(name, fill, warn=True).tolist()
+            for name in names
+        }

@@ -1,0 +1,54 @@
+"""How far a metric differs between slices: "gap(recall)" and "ratio(selection_rate)"."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fourfold._types import Array
+
+_NAME = re.compile(r"(gap|ratio)\((.+)\)", re.DOTALL)
+
+
+class Disparity(NamedTuple):
+    kind: str
+    """"gap", the highest slice minus the lowest; or "ratio", the lowest over the highest."""
+    of: str
+    """The name of the metric, which is not yet checked."""
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.kind == "ratio"
+
+    def value(self, values: Array) -> float:
+        """Over the slices in which the metric is defined."""
+        if np.isnan(values).all():
+            return math.nan
+        return self._between(float(np.nanmin(values)), float(np.nanmax(values)))
+
+    def interval(self, lows: Array, highs: Array) -> tuple[float, float]:
+        """All that it can be while each slice lies within its ends."""
+        least, most = (self._between(*map(float, pair)) for pair in _extremes(lows, highs))
+        if self.kind == "gap":
+            return max(least, 0.0), most
+        return max(most, 0.0), least if least < 1 else 1.0
+
+    def _between(self, low: float, high: float) -> float:
+        return high - low if self.kind == "gap" else low / high if high else math.nan
+
+
+def _extremes(lows: Array, highs: Array) -> tuple[tuple[Any, Any], ...]:
+    """The lowest and the highest slice, if they are as near as they can be, and as far apart."""
+    return (highs.min(), lows.max()), (lows.min(), highs.max())
+
+
+def disparity(name: Any) -> Disparity | None:
+    """None for any other name."""
+    match = _NAME.fullmatch(name) if isinstance(name, str) and name.endswith(")") else None
+    return match and Disparity(match[1], match[2])
+
+
+def underlying(name: str) -> str:
+    """The metric of a disparity, or any other name as it is."""
+    return found.of if (found := disparity(name)) else name
