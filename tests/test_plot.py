@@ -182,3 +182,24 @@ def test_a_refusal_names_the_remedy_and_leaves_no_figure(call, message):
 def test_without_matplotlib_the_error_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import fourfold.plot"
     assert '".[plot]"' in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+def test_a_comparison_shows_each_change_and_its_interval():
+    rows, luck = np.arange(2000), np.random.default_rng(0).random(2000)
+    old, new = (
+        ff.Sliced(ff.Grouped(ff.Confusion())).update(np.ones(2000), luck < rate, by=rows % 2, group=rows)
+        for rate in (0.7, 0.65 + 0.2 * (rows % 2))
+    )
+    compared = ff.compare(old, new)
+    ax = plot.comparison(compared, "recall", "f1")
+    assert [label.get_text() for label in ax.get_yticklabels()] == [
+        "Recall",
+        "F1",
+        "Recall in 0",
+        "Recall in 1",
+    ]
+    ends = [tuple(lines.get_segments()[0][:, 0]) for lines in ax.collections]
+    assert (ends[0], ends[2]) == (compared.interval("recall"), compared[0].interval("recall"))
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["better", "worse"]
+    with pytest.raises(ff.InputError, match="result of fourfold.compare"):
+        plot.comparison(old)

@@ -15,10 +15,11 @@ import numpy as np
 
 from fourfold._errors import InputError, needs_extra, show
 from fourfold._types import Array
-from fourfold.accumulators.interface import Accumulator, measure
+from fourfold.accumulators.interface import Accumulator, Comparison, measure
 from fourfold.reporting import wording
 from fourfold.reporting.chart import Axis, Chart
 from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.contrast import Contrast
 from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.sections import curves
@@ -27,7 +28,16 @@ with needs_extra("plot"):
     from matplotlib import dates, ticker
     from matplotlib.axes import Axes
 
-__all__ = ["calibration", "confusion", "precision_recall", "roc", "slices", "thresholds", "timeline"]
+__all__ = [
+    "calibration",
+    "comparison",
+    "confusion",
+    "precision_recall",
+    "roc",
+    "slices",
+    "thresholds",
+    "timeline",
+]
 
 _MOST = 20
 
@@ -103,7 +113,7 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     if (parts := moment.slices) is None:
         raise InputError(f"this plot needs slices, and {acc!r} has none. Count with Sliced")
     name = parts.lead
-    shown = parts.ranked(name)[:n]
+    shown = parts.ranked(name, n)
     estimates = [parts.estimate(name, at, MANY_CELLS // len(shown)) for at in shown]
     ax = _axes(ax, (6.4, 1.6 + 0.28 * max(len(shown), 4)))
     rows = range(len(shown))
@@ -140,6 +150,46 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
         ends = _along(chart.x, np.array([2 * chart.x.low - chart.x.high, chart.x.high]))
         ax.set_xlim(*ends)
     ax.set_ylabel(wording.capital(", ".join(line.name for line in chart.lines)))
+    return ax
+
+
+def comparison(compared: Comparison, *names: str, n: int = _MOST, ax: Axes | None = None) -> Axes:
+    """The change in each metric with its interval, from the result of `compare`; by default as in the report.
+
+    With slices, the `n` worst follow, on the first metric. Clear gains are blue, and clear losses orange.
+    """
+    if not isinstance(compared, Comparison):
+        raise InputError(f"this plot needs the result of fourfold.compare; got {show(compared)}")
+    if not isinstance(n, int | np.integer) or n < 0:
+        raise InputError(f"n must be a whole number, 0 or more; got {show(n)}")
+    contrast = Contrast(compared, names)
+    rows = [(wording.heading(name), shift, 1) for name, shift in contrast.shifts.items()]
+    metrics = len(rows)
+    for name in contrast.by_slice[: bool(n)]:
+        rows += [
+            (f"{wording.heading(name)} in {one.label}", one.shifts[name], contrast.tests)
+            for one in contrast.ranked(name)[:n]
+        ]
+    ax = _axes(ax, (6.8, 1.6 + 0.28 * max(len(rows), 4)))
+    ax.axvline(0, color="0.45", linestyle="--", linewidth=1)
+    if len(rows) > metrics:
+        ax.axhline(metrics - 0.5, color="0.8", linewidth=1)
+    colours, named = {"better": "C0", "worse": "C1", "higher": "C4", "lower": "C4"}, set()
+    for row, (_, shift, tests) in enumerate(rows):
+        verdict = shift.verdict(tests) or "no interval"
+        colour = colours.get(verdict, "0.5")
+        ax.hlines(row, *shift.change.interval or (math.nan, math.nan), color=colour, alpha=0.5, linewidth=3)
+        ax.plot(shift.change.value, row, "o", color=colour, label="_" * (verdict in named) + verdict)
+        named.add(verdict)
+    ax.set_yticks(range(len(rows)), [_plain(label) for label, *_ in rows])
+    ax.set(
+        title=f"Candidate against baseline, {'paired' if compared.paired else 'as independent samples'}",
+        xlabel="Candidate minus baseline, with 95% intervals",
+        ylim=(len(rows) - 0.5, -1.9),  # With room on top for the legend.
+    )
+    ax.locator_params(axis="x", nbins=7)
+    ax.grid(axis="x", alpha=0.3)
+    ax.legend(loc="upper left", ncols=4)
     return ax
 
 

@@ -15,12 +15,14 @@ from fourfold.accumulators.base import A as A
 from fourfold.accumulators.base import Accumulator as Accumulator
 from fourfold.accumulators.base import Leaf as Leaf
 from fourfold.accumulators.confusion import Confusion
-from fourfold.accumulators.engine.part_table import ONLY, PartTable
+from fourfold.accumulators.engine.part_table import PartTable
 from fourfold.accumulators.engine.reader import ScoreForm as ScoreForm
 from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.parts import Parts as Parts
+from fourfold.accumulators.sampling.comparison import Comparison as Comparison
 from fourfold.accumulators.sampling.sample import Sample as Sample
+from fourfold.accumulators.sampling.worst import worst_first as worst_first
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.scores.accumulator import WIDE_BOUNDS as WIDE_BOUNDS
 from fourfold.accumulators.wrappers.key_axis import slices_of
@@ -171,11 +173,6 @@ def _moment(acc: Any, first: int | None = None, last: int | None = None) -> tupl
         return state, acc._in_window(first, last)
 
 
-def sample(acc: Accumulator) -> Sample:
-    """All that the accumulator now keeps. `Sample.of` gives one of some `Parts`."""
-    return Sample(acc._leaf, *(_moment(acc) if acc._axes else (acc.copy()._state, ONLY)))
-
-
 def by_slice(acc: Accumulator, first: int | None = None, last: int | None = None) -> Parts:
     """Each slice's total over the buckets that the whole still keeps, or those from `first` to `last`.
 
@@ -224,6 +221,19 @@ def left_out(acc: Accumulator) -> tuple[int, int]:
 def part_count(acc: Accumulator) -> int:
     """The number of slices and buckets, at every depth."""
     return acc._state.table.size
+
+
+# Comparisons.
+
+
+def compared(comparison: Comparison) -> tuple[Sample, Sample]:
+    """The baseline and the candidate."""
+    return comparison._samples
+
+
+def shared_names(comparison: Comparison) -> list[str]:
+    """The usual metrics that both have."""
+    return comparison._usual_names()
 
 
 # For the monitor, whose outermost wrapper is a `Windowed`.

@@ -2,17 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from fourfold.accumulators.interface import Accumulator
+from fourfold.accumulators.interface import Accumulator, Comparison
 
 if TYPE_CHECKING:
     from fourfold.reporting.document import Report
 
 
-def report(acc: Accumulator, *names: str) -> "Report":
+def report(acc: Accumulator | Comparison, *names: str) -> "Report":
     """Describe a classifier: its metrics with intervals, its matrix, and what stands out, in plain words.
 
     `names` replace the usual metrics. Print the result, leave it as a notebook's last line, `save` it as
-    one web page, or take `to_dict()`. Later updates to `acc` do not change it.
+    one web page, or take `to_dict()`. Later updates to `acc` do not change it. Given the result of `compare`,
+    it says which model is better on the first metric, and where it is worse.
 
     >>> import fourfold as ff
     >>> all_called_healthy = ff.Confusion.from_matrix([[999, 0], [1, 0]])
@@ -21,6 +22,8 @@ def report(acc: Accumulator, *names: str) -> "Report":
     >>> "does not beat always guessing the majority" in str(ff.report(all_called_healthy))
     True
     """
-    from fourfold.reporting.document import Report  # Here, so that `import fourfold` does not pay for it.
+    from fourfold.reporting import document  # Here, so that `import fourfold` does not pay for it.
 
-    return Report(acc, names)
+    return (
+        document.ComparisonReport(acc, names) if isinstance(acc, Comparison) else document.Report(acc, names)
+    )

@@ -2,19 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.accumulators.interface import Parts
-from fourfold.metrics.intervals import wilson
+from fourfold.accumulators.interface import Parts, Sample, worst_first
 from fourfold.metrics.names import parse
 from fourfold.metrics.registry import REGISTRY
 from fourfold.reporting import evidence, wording
 from fourfold.reporting.classifier import Classifier
-from fourfold.reporting.estimates import FEW_CELLS, LEVEL, Estimate, as_json, interval, proportion
+from fourfold.reporting.estimates import (
+    FEW_CELLS,
+    MANY_PARTS,
+    Estimate,
+    as_json,
+    by_sample,
+    interval,
+    proportion,
+)
+
+_MOST_RANKED = 20
 
 
 class Breakdown:
@@ -25,6 +34,10 @@ class Breakdown:
         self.keys, self._parts, self._named = parts.keys, parts, bool(names)
         self.counts: list[int] = parts.counts.tolist()
         self._values, self._weighted = cache(parts.values), whole is not None and whole.weighted
+        self._all = Sample.of(parts, np.arange(len(parts.keys)))
+        self._grouped, self._sample = self._all.folds is not None, cache(partial(Sample.of, parts))
+        self.ranks_by_interval = self._grouped or not self._weighted
+        self._sums: dict[str, Array] = {}
         self._shares: dict[str, tuple[Array, Array]] = {}
         self.tested: tuple[str, ...] = ()
         self.names = tuple(names)
@@ -81,6 +94,9 @@ class Breakdown:
 
     def estimate(self, name: str, at: int, most_cells: float = 0) -> Estimate:
         """With Wilson's interval for a share. Others cost more, and are given only if `most_cells` is."""
+        if self._grouped:
+            wanted = most_cells or len(self.keys) <= MANY_PARTS
+            return Estimate(self.value(name, at), by_sample(self._sample(at), name) if wanted else None)
         if name in self._shares and name != "roc_auc":
             return proportion(*self._terms(name, at), self._weighted)
         value = self.value(name, at)
@@ -88,38 +104,37 @@ class Breakdown:
             return Estimate(value)
         return Estimate(value, interval(self._parts.part(at), name, most_cells))
 
-    def rank_share(self, name: str) -> str | None:
-        """The share by whose interval the parts are ranked on a metric, if there is one."""
-        share = "jaccard" if name == "f1" else name  # F1 rises with it.
-        return share if share in self._shares and not self._weighted else None
-
-    def ranked(self, name: str) -> list[int]:
-        """Worst first, by the best end of the interval, so that a tiny part does not lead by noise."""
-        sign, share = 1 if parse(name).higher_is_better else -1, self.rank_share(name)
-
-        def merit(at: int) -> tuple[int, float]:
-            if math.isnan(value := self.value(share or name, at)):
-                return 2, 0
-            if share is None:
-                return self.counts[at] < evidence.FEW, sign * value
-            return 0, max(sign * end for end in wilson(*self._terms(share, at), LEVEL))
-
-        return sorted(range(len(self.keys)), key=merit)
+    def ranked(self, name: str, n: int) -> list[int]:
+        """The `n` worst, as `Sliced.worst` has them. Then come those with too few rows for it."""
+        return worst_first(self._parts, name, self._values(name), n)
 
     def sums(self, name: str) -> Array:
-        """The successes and the trials of each part in a tested metric. Weights are no evidence."""
-        return np.array(self._shares[name], np.float64) * (not self._weighted)
+        """The successes, trials and spread of each part in a tested metric, for `evidence.lower`.
+
+        The spread of independent rows is their number. Weights with no folds are no evidence.
+        """
+        if name not in self._sums:
+            hits, trials = np.array(self._shares[name], np.float64) * self.ranks_by_interval
+            spread = trials.copy()
+            if self._grouped and trials.any():
+                spread *= trials.sum() / self._all.effective_rows(name)
+                suspicion = evidence.below(hits, trials, hits.sum() - hits, trials.sum() - trials)
+                for at in np.argsort(-suspicion, kind="stable")[:MANY_PARTS].tolist():
+                    spread[at] = trials[at] ** 2 / self._sample(at).effective_rows(name)
+            self._sums[name] = np.array([hits, trials, spread])
+        return self._sums[name]
 
     @cached_property
     def lagging(self) -> dict[str, list[int]]:
         """For each tested metric that has any, the parts that are clearly below the rest, worst first."""
         found = {}
         for name in self.tested:
-            hits, trials = self.sums(name)
-            strength = evidence.below(hits, trials, hits.sum() - hits, trials.sum() - trials)
-            clear = strength > evidence.bar(len(trials) * len(self.tested))
-            if clear.any():
-                found[name] = [at for at in self.ranked(name) if clear[at]]
+            sums = self.sums(name)
+            strength = evidence.lower(sums, sums.sum(1, keepdims=True) - sums)
+            clear = np.flatnonzero(strength > evidence.bar(len(self.keys) * len(self.tested))).tolist()
+            if clear:
+                places = {at: place for place, at in enumerate(self.ranked(name, _MOST_RANKED))}
+                found[name] = sorted(clear, key=lambda at: (places.get(at, _MOST_RANKED), -strength[at]))
         return found
 
     @property

@@ -10,9 +10,9 @@ import numpy as np
 from fourfold._types import Array, Label
 from fourfold.accumulators import interface
 from fourfold.metrics.formulas import Counts, unanswered
-from fourfold.metrics.names import Metric, parse
+from fourfold.metrics.names import Metric, parse, spell_label
 from fourfold.reporting import wording
-from fourfold.reporting.estimates import Estimate, proportion
+from fourfold.reporting.estimates import MANY_PARTS, Estimate, by_sample, proportion
 
 
 class Pair(NamedTuple):
@@ -26,7 +26,9 @@ class Pair(NamedTuple):
 class Classifier:
     """The total of an accumulator that nobody else changes. Classes go by their position in `labels`."""
 
-    def __init__(self, leaf: interface.Leaf) -> None:
+    def __init__(self, leaf: interface.Leaf, grouped: interface.Sample | None = None) -> None:
+        """`grouped` has the same rows in folds, if they were counted so."""
+        self.grouped = grouped
         decisions = interface.decisions(leaf)
         assert decisions is not None
         self.leaf, self.count, self.ranking = leaf, leaf.count, interface.ranking(leaf)
@@ -61,6 +63,13 @@ class Classifier:
             return {}
         return {name: count.item(self.target) for name, count in self.counts._asdict().items()}
 
+    @cached_property
+    def worth(self) -> float:
+        """What a row is worth as evidence: 1 if rows are independent, and less if those of a group are alike."""
+        if self.grouped is None or not self.count:
+            return 1.0
+        return self.grouped.effective_rows("accuracy") / self.count
+
     # Classes.
 
     @cached_property
@@ -93,10 +102,23 @@ class Classifier:
     def of_class(self, position: int) -> dict[str, Estimate]:
         both = self.support.item(position) + self.predicted.item(position)
         metrics = {name: self.share(name, position) for name in ("precision", "recall")}
+        if self.grouped is not None:
+            metrics = {
+                name: Estimate(one.value, self._by_folds(name, position)) for name, one in metrics.items()
+            }
         metrics["f1"] = Estimate(2 * self.counts.tp.item(position) / both if both else math.nan)
         if self.aucs is not None:
             metrics["roc_auc"] = Estimate(self.aucs.item(position))
         return metrics
+
+    def _by_folds(self, name: str, position: int) -> tuple[float, float] | None:
+        assert self.grouped is not None
+        if len(self.labels) > MANY_PARTS:
+            return None
+        if self.threshold is None or self.multilabel:
+            return by_sample(self.grouped, f"{name}[{spell_label(self.labels[position])}]")
+        of_the_rest = {"precision": "npv", "recall": "specificity"}
+        return by_sample(self.grouped, name if position == self.target else of_the_rest[name])
 
     @cached_property
     def aucs(self) -> "Array | None":

@@ -79,3 +79,4 @@ class Content(NamedTuple):
     """What comes before all else."""
     bias: str = ""
     """What stands beside the tiles."""
+    title: str = "Classifier report"

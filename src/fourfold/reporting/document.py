@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from fourfold.accumulators.interface import Accumulator
+from fourfold.accumulators.interface import Accumulator, Comparison
 from fourfold.reporting import sections
 from fourfold.reporting.content import Content, Finding
+from fourfold.reporting.contrast import Contrast
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.render import page, text
+from fourfold.reporting.sections import changes
 from fourfold.reporting.stream import Stream
 from fourfold.state.files import PathLike, write_atomically
 
@@ -44,6 +46,24 @@ class Report:
         return sections.findings(self._moment)
 
 
+class ComparisonReport(Report):
+    """Two models side by side."""
+
+    def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
+        self._contrast = Contrast(comparison, names)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values for strict JSON, with None for what is undefined. docs/comparing.md lists the keys."""
+        return changes.data(self._contrast, self._findings)
+
+    def _content(self, page: bool) -> Content:
+        return changes.content(self._contrast, self._findings, page)
+
+    @cached_property
+    def _findings(self) -> list[Finding]:
+        return list(changes.findings(self._contrast))
+
+
 def web_page(
     report: Report,
     *,
@@ -52,5 +72,5 @@ def web_page(
     alerts: Sequence[str] | None = None,
 ) -> str:
     """The whole page. A server has it reload every `refresh` seconds, and adds its counters and alerts."""
-    body = page.fragment(report._content(page=True), page.status(counters or {}, alerts))
-    return page.document(body, refresh)
+    content = report._content(page=True)
+    return page.document(page.fragment(content, page.status(counters or {}, alerts)), refresh, content.title)

@@ -13,11 +13,19 @@ LEVEL = 0.95
 # Resampling takes time in proportion to the occupied cells of the matrix. A report must stay quick, so it
 # gives such an interval only up to these sizes: for one of many, and for a metric that was asked for.
 FEW_CELLS, MANY_CELLS = 200, 50_000
+MANY_PARTS = 100
+"""Of more classes, slices or periods than this, not each gets an interval that takes leaving out folds."""
 
 
 class Estimate(NamedTuple):
     value: float
     interval: tuple[float, float] | None = None
+
+
+class Change(Estimate):
+    """A difference, which is shown with its sign and against 0."""
+
+    __slots__ = ()
 
 
 def finite(value: float | None) -> float | None:
@@ -42,8 +50,13 @@ def interval(leaf: interface.Leaf, name: str, most_cells: float = math.inf) -> t
     counted = interface.decisions(leaf) if _resamples_cells(name) else None
     if counted is not None and interface.occupied_cells(counted) > most_cells:
         return None
+    return by_sample(leaf, name)
+
+
+def by_sample(sample: interface.Sample | interface.Leaf, name: str) -> tuple[float, float] | None:
+    """None if the state supports no interval."""
     try:
-        low, high = leaf.interval(name, LEVEL)
+        low, high = sample.interval(name, LEVEL)
     except InputError:
         return None
     return (float(low), float(high)) if math.isfinite(low + high) else None

@@ -36,3 +36,10 @@ def below(hits: Any, rows: Any, other_hits: Any, other_rows: Any) -> Any:
         pooled = np.divide(hits + other_hits, rows + other_rows)
         strength = against(share, rows, pooled) + against(other, other_rows, pooled)
         return np.where(other - share > 0.1 * np.minimum(1 - other, other) + 1e-12, strength, 0)
+
+
+def lower(sums: Any, others: Any) -> Any:
+    """`below` for sums of (hits, trials, spread), which are worth trials² / spread independent rows."""
+    with np.errstate(all="ignore"):
+        each = [(terms[at] * np.divide(terms[1], terms[2])) for terms in (sums, others) for at in (0, 1)]
+    return below(*each)

@@ -6,10 +6,11 @@ from functools import cached_property
 from fourfold._errors import InputError, show
 from fourfold.accumulators import interface
 from fourfold.accumulators.interface import Accumulator
+from fourfold.metrics.disparities import disparity, underlying
 from fourfold.metrics.names import parse
 from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.classifier import Classifier
-from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS, Estimate, interval
+from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS, MANY_PARTS, Estimate, by_sample, interval
 from fourfold.reporting.periods import Periods
 from fourfold.reporting.stream import Stream
 
@@ -26,20 +27,33 @@ class Moment:
         spec, self.leaf = interface.spec(self.acc), interface.overall(self.acc)
         names = interface.expanded(self.leaf, names)
         for name in names:
-            parse(name)
+            parse(underlying(name))
         self.names = tuple(dict.fromkeys(names))
         self._keys, self.multilabel, self.count = spec.keys, spec.multilabel, self.leaf.count
-        self.whole = None if interface.decisions(self.leaf) is None else Classifier(self.leaf)
+        self.sample = interface.Sample.whole(self.acc)
+        self.grouped = self.sample.folds is not None
+        counted = interface.decisions(self.leaf) is not None
+        self.whole = Classifier(self.leaf, self.sample if self.grouped else None) if counted else None
         self.weighted = None if self.whole is None else self.whole.weighted
         # At once, so that a metric which this accumulator lacks is refused now and not when it is shown.
         shown = self.names or interface.default_names(self.leaf)
-        self.values: dict[str, float] = {name: interface.measure(self.leaf, name) for name in shown}
-        self._of_parts = self.names or (shown[:_MOST_COLUMNS] if self.whole is None else ())
+        self.values: dict[str, float] = {
+            name: self.sample.value(name) if disparity(name) else interface.measure(self.leaf, name)
+            for name in shown
+        }
+        named = tuple(dict.fromkeys(map(underlying, self.names)))
+        self._of_parts = named or (shown[:_MOST_COLUMNS] if self.whole is None else ())
 
     @cached_property
     def metrics(self) -> dict[str, Estimate]:
-        most = MANY_CELLS if self.names else FEW_CELLS
-        return {name: Estimate(value, interval(self.leaf, name, most)) for name, value in self.values.items()}
+        return {name: Estimate(value, self._interval(name)) for name, value in self.values.items()}
+
+    def _interval(self, name: str) -> tuple[float, float] | None:
+        if disparity(name):
+            return by_sample(self.sample, name) if len(self.sample.by_slice.keys) <= MANY_PARTS else None
+        if self.grouped:
+            return by_sample(self.sample, name)
+        return interval(self.leaf, name, MANY_CELLS if self.names else FEW_CELLS)
 
     @cached_property
     def slices(self) -> Breakdown | None:

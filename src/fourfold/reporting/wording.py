@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from fourfold.metrics.disparities import disparity
 from fourfold.metrics.names import Condition, parse
 
 _WIDTH, _WIDEST = 32, 120
@@ -50,8 +51,12 @@ def exact(value: float | None) -> str:
     return repr(value).removesuffix(".0")
 
 
-def span(interval: tuple[float, float] | None) -> str:
-    return "" if interval is None else f"{number(interval[0])} to {number(interval[1])}"
+def signed(change: float) -> str:
+    return "+" * (change > 0) + "-" * (change < 0) + number(abs(change))
+
+
+def span(interval: tuple[float, float] | None, spell: Callable[[float], str] = number) -> str:
+    return "" if interval is None else f"{spell(interval[0])} to {spell(interval[1])}"
 
 
 def percent(share: float) -> str:
@@ -78,6 +83,8 @@ def listing(items: Sequence[str], total: int | None = None) -> str:
 
 def metric(name: str) -> str:
     """Such as "macro F1" for "f1_macro"."""
+    if between := disparity(name):
+        return f"{metric(between.of)} {between.kind}"
     named, head = parse(name), re.split(r"[\[@]", name)[0]
     average, title = "binary" if named.names_one_class else named.average, named.definition.title
     stem = {"miou": "iou"}.get(head, head).removesuffix(f"_{named.average}")

@@ -45,7 +45,7 @@ CASES = {
 def test_leaving_out_each_fold(name, weight):
     template, truth, pred, peer, options = CASES[name]
     acc = ff.Grouped(template, folds=13).update(truth, pred, sample_weight=weight, group=GROUP)
-    found, dealt = interface.sample(acc).replicates(name), np.array(folds(GROUP, 13))
+    found, dealt = interface.Sample.whole(acc).replicates(name), np.array(folds(GROUP, 13))
     assert found.folds.tolist() == sorted(set(dealt))
     expected = [
         peer(truth[rest], pred[rest], sample_weight=None if weight is None else weight[rest], **options)

@@ -5,7 +5,6 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from fourfold._errors import InputError, show
-from fourfold.accumulators import interface
 from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.parts import Parts
 from fourfold.accumulators.sampling.sample import Sample
@@ -21,10 +20,8 @@ class Comparison:
     If both are sliced, iterating gives the keys that both have, and `comparison[key]` compares one slice.
     """
 
-    def __init__(
-        self, samples: tuple[Sample, Sample], accumulators: tuple[Accumulator, Accumulator] | None = None
-    ) -> None:
-        self._samples, self._accumulators = samples, accumulators
+    def __init__(self, baseline: Sample, candidate: Sample) -> None:
+        self._samples = baseline, candidate
         self._tests: dict[str, comparisons.Paired | comparisons.Independent] = {}
 
     @property
@@ -67,7 +64,7 @@ class Comparison:
 
     def __getitem__(self, key: Any) -> "Comparison":
         (before, here), (after, there) = self._slices
-        return Comparison((Sample.of(before, here[key]), Sample.of(after, there[key])))
+        return Comparison(Sample.of(before, here[key]), Sample.of(after, there[key]))
 
     def __iter__(self) -> Iterator[Any]:
         (_, here), (_, there) = self._slices
@@ -83,9 +80,9 @@ class Comparison:
 
     @cached_property
     def _slices(self) -> list[tuple[Parts, dict[Any, int]]]:
-        if not self._accumulators or any("by" not in interface.spec(acc).keys for acc in self._accumulators):
+        if not all(sample.sliced for sample in self._samples):
             raise InputError("this comparison has no slices. Count both models with Sliced")
-        each = map(interface.by_slice, self._accumulators)
+        each = (sample.by_slice for sample in self._samples)
         return [(parts, {key: at for at, key in enumerate(parts.keys)}) for parts in each]
 
     def _usual_names(self) -> list[str]:
@@ -123,9 +120,8 @@ def compare(baseline: Accumulator, candidate: Accumulator) -> Comparison:
     for argument, acc in (("baseline", baseline), ("candidate", candidate)):
         if not isinstance(acc, Accumulator):
             raise InputError(f"{argument} must be an accumulator, such as Confusion(); got {show(acc)}")
-    accumulators = baseline.copy(), candidate.copy()
-    before, after = map(interface.sample, accumulators)
-    if interface.spec(baseline).multilabel != interface.spec(candidate).multilabel:
+    before, after = Sample.whole(baseline), Sample.whole(candidate)
+    if baseline._leaf._multilabel != candidate._leaf._multilabel:
         raise InputError("cannot compare: one is multilabel and the other is not. Count both alike")
     ours, theirs = (getattr(sample.total(), "positive", None) for sample in (before, after))
     if ours != theirs and None not in (ours, theirs):
@@ -133,4 +129,4 @@ def compare(baseline: Accumulator, candidate: Accumulator) -> Comparison:
             f"cannot compare: the positive class is {show(ours)} in the baseline and {show(theirs)} in the "
             "candidate. Set the same positive= for both"
         )
-    return Comparison((before, after), accumulators)
+    return Comparison(before, after)

@@ -1,6 +1,7 @@
 """Some rows of one moment of an accumulator, and how sure their metrics are."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.accumulators.base import Leaf
-from fourfold.accumulators.engine.part_table import COUNTED, WEIGHTED
+from fourfold.accumulators.engine.part_table import COUNTED, ONLY, WEIGHTED
 from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.parts import Parts, total_of
 from fourfold.accumulators.sampling.complements import complements
@@ -29,10 +30,17 @@ class Sample:
         self._leaf, self._state, self._parts = leaf, state, parts
         self.folds: int | None = next((axis.folds for axis in state.axes if axis.keyword == "group"), None)  # type: ignore[attr-defined]
         """The setting of a `Grouped`, if there is one."""
+        self.sliced = any(axis.keyword == "by" for axis in state.axes)
         self.count = int(state.table.rows[parts, COUNTED].sum())
         self.weighted = bool(state.table.rows[parts, WEIGHTED].any())
         self._totals: dict[str, Leaf] = {}
         self._replicates: dict[Metric, Replicates] = {}
+
+    @classmethod
+    def whole(cls, acc: Any) -> Self:
+        """All that an accumulator now keeps."""
+        with acc._lock:
+            return cls(acc._leaf, acc._settled().shared(), acc._in_window() if acc._axes else ONLY)
 
     @classmethod
     def of(cls, parts: Parts, positions: "int | Array") -> Self:
@@ -70,7 +78,7 @@ class Sample:
 
     @cached_property
     def by_slice(self) -> Parts:
-        if all(axis.keyword != "by" for axis in self._state.axes):
+        if not self.sliced:
             raise InputError("a gap or ratio is between slices, and there are none. Count with Sliced")
         parts = self._parts[self._state.table.rows[self._parts, COUNTED] > 0]
         return Parts(self._leaf, self._state, parts, *slices_of(self._state, parts))
@@ -109,7 +117,7 @@ class Sample:
             if len(folds) < jackknife.FEWEST_FOLDS or math.isnan(estimate):
                 return Replicates(estimate, folds, np.full(len(folds), math.nan), 1)
             self._replicates[metric] = Replicates(
-                estimate, folds, self._without_each(metric), self._trials(metric)
+                estimate, folds, self._without_each(metric), self.trials(name)
             )
         return self._replicates[metric]
 
@@ -126,15 +134,17 @@ class Sample:
         rests = (Sample.of(folds, np.delete(np.arange(size), at)) for at in range(size))
         return np.array([rest.total(basis)._measure(metric) for rest in rests], float)
 
-    def _trials(self, metric: Metric) -> float:
-        rows = self.count / self._weights[1]
-        if (counted := self.total()._decisions()) is not None:
-            sizes = _class_sizes(metric, counted)
-            if sizes is not None and len(sizes := sizes[sizes > 0]):
-                pooled = metric.average in ("micro", "weighted")
-                amount = sizes.sum() if pooled else len(sizes) ** 2 / (1 / sizes).sum()
-                rows = min(rows, amount / math.prod(self._weights))
-        return max(float(rows), 1.0)
+    def trials(self, name: str) -> float:
+        """The rows of equal weight that a metric rests on: for a recall, the positives."""
+        metric, rows, total = parse(name), self.count / self._weights[1], self.total()
+        if (entities := total._entities()) is not None:
+            rows, sizes = math.inf, _entity_sizes(metric, *entities)
+        else:
+            sizes = None if (counted := total._decisions()) is None else _class_sizes(metric, counted)
+        if sizes is not None and len(sizes := sizes[sizes > 0]):
+            amount = len(sizes) ** 2 / (1 / sizes).sum() if metric.average == "macro" else sizes.sum()
+            rows = min(rows, amount / math.prod(self._weights))
+        return max(float(rows), 1.0) if rows < math.inf else 1.0
 
     @cached_property
     def _weights(self) -> tuple[float, float]:
@@ -143,10 +153,20 @@ class Sample:
         No squares are kept. But a fold's weight strays from what its rows lead one to expect by a sum of
         their deviations, and the square of that sum estimates the sum of their squares.
         """
-        if not self.weighted or (outcomes := self.by_fold.outcomes(None)) is None or not outcomes[1].any():
+        if not self.weighted:
+            return 1.0, 1.0
+        parts = (
+            self.by_fold if self.folds else Parts(self._leaf, self._state, self._parts, 0 * self._parts, [0])
+        )
+        if (outcomes := parts.outcomes(None)) is None or not outcomes[1].any():
             return 1.0, 1.0
         mean = float(outcomes[1].sum() / self.count)
-        return mean, 1 + float(((outcomes[1] / mean - self.by_fold.counts) ** 2).sum() / self.count)
+        return mean, 1 + float(((outcomes[1] / mean - parts.counts) ** 2).sum() / self.count)
+
+
+def _entity_sizes(metric: Metric, types: Sequence[str], counts: Counts) -> Array:
+    chosen = np.array([not metric.labels or kind in metric.labels for kind in types], bool)
+    return np.asarray(counts.tp + np.maximum(counts.fp, counts.fn), float)[chosen]
 
 
 def _class_sizes(metric: Metric, counted: Any) -> "Array | None":

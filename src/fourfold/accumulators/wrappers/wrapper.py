@@ -39,7 +39,7 @@ class Wrapper(Accumulator, Generic[A]):
         if not any(map(disparity, names)):
             return super().compute(*names, zero_division=zero_division)
         with self._lock:
-            sample, fill = self._sample(), fill_setting(zero_division)
+            sample, fill = Sample.whole(self), fill_setting(zero_division)
             names = sample.total()._expanded(names)
             others = [name for name in names if not disparity(name)]
             totals = super().compute(*others, zero_division=fill) if others else {}
@@ -51,11 +51,7 @@ class Wrapper(Accumulator, Generic[A]):
         With a `Grouped` anywhere in the nest it allows for groups and weights. Raises `InputError` with the
         reason if the state cannot support one.
         """
-        return self._sample().interval(name, level)
-
-    def _sample(self) -> Sample:
-        with self._lock:
-            return Sample(self._leaf, self._settled().shared(), self._in_window())
+        return Sample.whole(self).interval(name, level)
 
     @property
     def _leaf(self) -> Leaf:

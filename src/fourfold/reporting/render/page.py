@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fourfold.reporting import wording
 from fourfold.reporting.content import MOST_ROWS, SMALL_MATRIX, Block, Content, Matrix, Table, Tile
-from fourfold.reporting.estimates import Estimate
+from fourfold.reporting.estimates import Change, Estimate
 from fourfold.reporting.render import svg
 
 _OUTCOMES = {"TP": "true positives", "FP": "false positives", "FN": "false negatives", "TN": "true negatives"}
@@ -15,22 +15,22 @@ _DOCUMENT = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
   content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<title>Classifier report</title><link rel="icon" href="data:,">
+<title>{title}</title><link rel="icon" href="data:,">
 </head><body style="margin: 0; min-height: 100vh; display: grid; color-scheme: light dark">
 {body}
 </body></html>
 """
 
 
-def document(body: str, refresh: int) -> str:
+def document(body: str, refresh: int, title: str) -> str:
     reload = f'<meta http-equiv="refresh" content="{refresh:d}">' if refresh else ""
-    return _DOCUMENT.format(refresh=reload, body=body)
+    return _DOCUMENT.format(refresh=reload, body=body, title=escape(title))
 
 
 def fragment(content: Content, status: str = "") -> str:
     """Its styles reach nothing outside it, so it can stand in a notebook."""
     parts = [
-        f"<header><h1>Classifier report</h1><p>{escape(' · '.join(content.facts))}</p></header>",
+        f"<header><h1>{escape(content.title)}</h1><p>{escape(' · '.join(content.facts))}</p></header>",
         *map(_warning, content.doubts),
         status,
         content.gist and f'<p class="gist">{escape(content.gist)}</p>',
@@ -96,11 +96,13 @@ def _block(block: Block) -> str:
 
 
 def _tiles(shown: list[Tile], style: str = "") -> str:
-    tiles = "".join(
-        f"<div><dt>{escape(wording.heading(name))}</dt><dd><b>{wording.number(value)}</b>"
-        f"<small>{wording.span(interval) or '&nbsp;'}</small><p>{escape(meaning)}</p></dd></div>"
-        for name, (value, interval), meaning, _ in shown
-    )
+    tiles = ""
+    for name, estimate, meaning, _ in shown:
+        spell = wording.signed if isinstance(estimate, Change) else wording.number
+        tiles += (
+            f"<div><dt>{escape(wording.heading(name))}</dt><dd><b>{spell(estimate.value)}</b><small>"
+            f"{wording.span(estimate.interval, spell) or '&nbsp;'}</small><p>{escape(meaning)}</p></dd></div>"
+        )
     return tiles and f'<dl class="tiles {style}">{tiles}</dl>'
 
 
@@ -116,6 +118,8 @@ def _table(table: Table) -> str:
     if not table.rows:
         return ""
     styles = []
+    changes = [cell.interval for row in table.rows for cell in row if isinstance(cell, Change)]
+    reach = max((abs(end) for ends in changes for end in ends or ()), default=1)
     for title, cells in zip(table.header, zip(*table.rows, strict=True), strict=True):
         ranged = any(isinstance(cell, Estimate) and cell.interval for cell in cells)
         styles.append("ranged" if ranged else "words" if title == "Predicted" else "")
@@ -126,7 +130,8 @@ def _table(table: Table) -> str:
         f'<tr class="{"marked" * (at in table.marked)}">'
         f'<th scope="row"><span class="name">{_cell(row[0])}</span></th>'
         + "".join(
-            f'<td class="{style}">{_cell(cell)}</td>' for cell, style in zip(row[1:], styles[1:], strict=True)
+            f'<td class="{style}">{_cell(cell, reach)}</td>'
+            for cell, style in zip(row[1:], styles[1:], strict=True)
         )
         + "</tr>"
         for at, row in enumerate(table.rows)
@@ -139,9 +144,21 @@ def _grid(style: str, head: str, body: str) -> str:
     return f'<div class="scroll">{table}</div>'
 
 
-def _cell(cell: str | Estimate) -> str:
+def _change(change: Change, reach: float) -> str:
+    """Against a line at 0, on a scale from -`reach` to `reach`."""
+    text = f'<span class="value change">{wording.signed(change.value)}</span>'
+    if change.interval is None:
+        return text
+    low, high, value = (0.5 + at / reach / 2 for at in (*change.interval, change.value))
+    bar = f'<u></u><i style="left:{low:.1%};width:{high - low:.1%}"></i><b style="left:{value:.1%}"></b>'
+    return f'{text}<span class="range">{bar}</span> <small>{wording.span(change.interval, wording.signed)}</small>'
+
+
+def _cell(cell: str | Estimate, reach: float = 1) -> str:
     if isinstance(cell, str):
         return escape(cell)
+    if isinstance(cell, Change):
+        return _change(cell, reach)
     if cell.interval is None:
         return wording.number(cell.value)
     low, high = cell.interval

@@ -6,7 +6,7 @@ from itertools import chain
 
 from fourfold.reporting import wording
 from fourfold.reporting.content import Content, Matrix, Table
-from fourfold.reporting.estimates import Estimate
+from fourfold.reporting.estimates import Change, Estimate
 
 _WIDTH = 88
 
@@ -44,11 +44,12 @@ def _matrix(matrix: Matrix) -> Table:
 def _table(table: Table) -> str:
     columns = []
     for at, cells in enumerate(zip(*table.rows, strict=True)):
-        texts = [cell if isinstance(cell, str) else wording.number(cell.value) for cell in cells]
+        spell = wording.signed if isinstance(cells[0], Change) else wording.number
+        texts = [cell if isinstance(cell, str) else spell(cell.value) for cell in cells]
         columns.append(_aligned(table.header[at : at + 1] + texts, left=not at))
         spans = [cell.interval if isinstance(cell, Estimate) else None for cell in cells]
         if any(spans):
-            texts = [f"({wording.span(span)})" if span else "" for span in spans]
+            texts = [f"({wording.span(span, spell)})" if span else "" for span in spans]
             columns.append(_aligned([""] * bool(table.header) + texts, left=True))
     lines = ["  " + "  ".join(row).rstrip() for row in zip(*columns, strict=True)]
     return "\n".join([_wrap(f"{table.title}. {table.note}" if table.note else table.title), *lines])

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fourfold.metrics.names import spell_label
 from fourfold.reporting import wording
 from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.content import MOST_ROWS, Block, Finding, Findings, Section, Table
-from fourfold.reporting.estimates import Estimate, as_json
+from fourfold.reporting.estimates import MANY_PARTS, Estimate, as_json
 from fourfold.reporting.evidence import DOUBT, FEW, bar, below
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.wording import amount, capital, listing, number, plural
@@ -54,7 +55,7 @@ def _majority(whole: Classifier) -> Findings:
         return
     # Only the rows on which the model and the guess differ tell them apart, as in McNemar's test.
     gained, lost = np.delete(whole.counts.tp, top).sum().item(), whole.counts.fn.item(top)
-    if gained <= lost or (not whole.weighted and (gained - lost) ** 2 < 3.84 * (gained + lost)):
+    if gained <= lost or (not whole.weighted and whole.worth * (gained - lost) ** 2 < 3.84 * (gained + lost)):
         yield Finding(
             "majority" if gained <= lost else "near_majority",
             f"Accuracy does not {'' if gained <= lost else 'clearly '}beat always guessing the majority.",
@@ -84,8 +85,16 @@ def _worst_class(whole: Classifier) -> Findings:
     hits, rows = whole.counts.tp.astype(float), whole.support.astype(float)
     other_hits, other_rows = hits.sum() - hits, rows.sum() - rows
     clear = (below(hits, rows, other_hits, other_rows) > bar(len(rows))) & (whole.predicted > 0)
-    if clear.any():
-        lagging = sorted(np.flatnonzero(clear).tolist(), key=lambda at: hits[at] / rows[at])
+    lagging = sorted(np.flatnonzero(clear).tolist(), key=lambda at: hits[at] / rows[at])
+    if (sample := whole.grouped) is not None:  # A class may have few groups, however many rows.
+
+        def is_clear(at: int) -> bool:
+            own = sample.effective_rows(f"recall[{spell_label(whole.labels[at])}]")
+            others = other_hits[at] * whole.worth, other_rows[at] * whole.worth
+            return bool(below(hits[at] / rows[at] * own, own, *others) > bar(len(rows)))
+
+        lagging = list(filter(is_clear, lagging[:MANY_PARTS]))
+    if lagging:
         at = lagging[0]
         low, rest = number(hits[at] / rows[at]), number(other_hits[at] / other_rows[at])
         headline = f"{_subject(whole, lagging)} missed clearly more often than the rest."

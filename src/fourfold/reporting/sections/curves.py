@@ -8,12 +8,13 @@ import numpy as np
 
 from fourfold._types import Array
 from fourfold.accumulators.interface import WIDE_BOUNDS, Ranking, measure
+from fourfold.metrics.disparities import disparity
 from fourfold.metrics.names import Metric, parse
 from fourfold.reporting import wording
 from fourfold.reporting.chart import Axis, Chart, Line
 from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.content import Block, Finding, Findings, Section
-from fourfold.reporting.estimates import interval, proportion
+from fourfold.reporting.estimates import by_sample, proportion
 from fourfold.reporting.evidence import FEW, against, bar, below
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.wording import exact, number, percent
@@ -77,8 +78,8 @@ def _by_threshold(whole: Classifier, label: Any = None) -> tuple[Array, Array, A
 def calibration(whole: Classifier, label: Any = None) -> Chart:
     bins = _calibration_bins(whole, label)
     estimates = [proportion(positives, rows, whole.weighted) for positives, rows, _ in bins]
-    # The cells of one row are not independent, so pooled labels get no band.
-    banded = not whole.weighted and not (whole.multilabel and label is None)
+    # The cells of one row are not independent, so pooled labels get no band. Nor do groups.
+    banded = not whole.weighted and whole.grouped is None and not (whole.multilabel and label is None)
     ends = np.reshape([estimate.interval for estimate in estimates] if banded else [], (-1, 2))
     x, y = np.array([mean for *_, mean in bins]), np.array([estimate.value for estimate in estimates])
     name = f"calibration error {number(_ranking(whole).scores.ece(label))}"
@@ -133,7 +134,9 @@ def findings(moment: Moment) -> Findings:
         return
     for find in (_chance, _better_threshold, _miscalibration):
         yield from find(whole)
-    for name in (name for name in moment.values if parse(name).definition.basis == "ranking"):
+    for name in (
+        name for name in moment.values if not disparity(name) and parse(name).definition.basis == "ranking"
+    ):
         low, high = whole.ranking.scores.bounds(name)
         if high - low > WIDE_BOUNDS:
             detail = f"Its exact value is from {wording.span((low, high))}. Raise max_bins, or clip outliers."
@@ -143,12 +146,13 @@ def findings(moment: Moment) -> Findings:
 def _chance(whole: Classifier) -> Findings:
     if not whole.binary or whole.support.min() < FEW:
         return
-    ends = interval(whole.leaf, "roc_auc")
+    ends = by_sample(whole.grouped or whole.leaf, "roc_auc")
     if ends is None or ends[0] > 0.5:
         return
     auc = measure(whole.leaf, "roc_auc")
     detail = f"ROC AUC is {number(auc)} ({wording.span(ends)}), and guessing scores 0.5."
-    if auc < 0.5 and against(auc, whole.support.min(), 0.5) > bar(1):
+    rows = whole.support.min() if whole.grouped is None else whole.grouped.effective_rows("roc_auc")
+    if auc < 0.5 and against(auc, rows, 0.5) > bar(1):
         advice = f"Check that they are the scores of class {wording.label(whole.positive)}."
         yield Finding("reversed", "The scores rank the classes backwards.", f"{detail} {advice}")
     else:
@@ -172,8 +176,8 @@ def _better_threshold(whole: Classifier) -> Findings:
     moved = abs(new.tp + new.fp - old.tp - old.fp)
     if (
         new.f1() >= old.f1() + 0.01
-        and against(abs(new.tp - old.tp) / moved, moved, old.f1() / 2) > bar(10)
-        and below(new.fn, new.fn + new.tn, new.tp, new.tp + new.fp) > bar(10)
+        and against(abs(new.tp - old.tp) / moved, moved * whole.worth, old.f1() / 2) > bar(10)
+        and below(new.fn, new.fn + new.tn, new.tp, new.tp + new.fp) * whole.worth > bar(10)
     ):
         yield Finding(
             "threshold",
@@ -188,7 +192,7 @@ def _miscalibration(whole: Classifier) -> Findings:
         return
     positives, rows, mean = np.transpose(_calibration_bins(whole))
     share = positives / rows
-    strength = against(share, rows, mean.clip(1e-6, 1 - 1e-6)) * (np.abs(share - mean) > 0.05)
+    strength = against(share, rows * whole.worth, mean.clip(1e-6, 1 - 1e-6)) * (np.abs(share - mean) > 0.05)
     if strength[worst := strength.argmax()] > bar(len(rows)):
         outcome = "predicted rightly" if whole.threshold is None else f"of class {whole.names[1]}"
         given = f"Rows given a probability near {percent(mean[worst])}"

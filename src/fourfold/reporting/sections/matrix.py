@@ -53,7 +53,7 @@ def findings(moment: Moment) -> Findings:
     pairs = [
         f"{whole.names[true]} is taken for {whole.names[predicted]} in {percent(count / whole.support[true])}"
         for true, predicted, count in whole.confused[:3]
-        if count > errors / cells and against(count / errors, rows, 1 / cells) > bar(cells)
+        if count > errors / cells and against(count / errors, rows * whole.worth, 1 / cells) > bar(cells)
     ]
     if pairs:
         headline = f"{'These pairs are' if pairs[1:] else 'This pair is'} confused most."

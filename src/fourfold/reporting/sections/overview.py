@@ -3,6 +3,8 @@
 from typing import Any
 
 from fourfold.accumulators.interface import left_out
+from fourfold.metrics.disparities import disparity
+from fourfold.metrics.jackknife import FEWEST_FOLDS
 from fourfold.metrics.names import parse
 from fourfold.reporting import wording
 from fourfold.reporting.content import Finding, Findings, Tile
@@ -62,6 +64,11 @@ def gist(moment: Moment) -> str:
 
 
 def caveat(moment: Moment) -> str:
+    if moment.grouped:
+        alike = "weights, and for rows" if moment.sample.weighted else "rows"
+        return (
+            f"Ranges are 95% intervals for sampling error. They allow for {alike} of one group being alike."
+        )
     if moment.weighted:
         return "Rows are weighted, so there are no intervals, and no tests of slices, trends or thresholds."
     if moment.whole is None and not any(interval for _, interval in moment.metrics.values()):
@@ -86,6 +93,8 @@ def tiles(moment: Moment) -> list[Tile]:
 
 
 def _meaning(name: str, multilabel: bool) -> str:
+    if between := disparity(name):
+        return "Highest slice minus lowest" if between.kind == "gap" else "Lowest slice over highest"
     metric = parse("subset_accuracy" if multilabel and name == "accuracy" else name)
     noun, nouns = wording.class_nouns(multilabel)
     how = {
@@ -117,3 +126,6 @@ def findings(moment: Moment) -> Findings:
     if moment.count < FEW:
         detail = f"The count is {moment.count}. {DOUBT}"
         yield Finding("few_rows", "Every figure rests on too few rows.", detail)
+    elif moment.grouped and (folds := len(moment.sample.by_fold.keys)) < FEWEST_FOLDS:
+        detail = f"They fill {plural(folds, 'fold')}, and it takes {FEWEST_FOLDS}. Count more groups."
+        yield Finding("few_groups", "There are too few groups for intervals or tests.", detail)

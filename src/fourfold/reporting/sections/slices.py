@@ -5,7 +5,7 @@ from typing import Any
 
 from fourfold.reporting import wording
 from fourfold.reporting.content import MOST_ROWS, Block, Finding, Findings, Section, Table
-from fourfold.reporting.evidence import FEW, below
+from fourfold.reporting.evidence import FEW, lower
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.natural_order import natural_order
 from fourfold.reporting.wording import listing, number
@@ -15,10 +15,10 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
     if (parts := moment.slices) is None:
         return
     lead = parts.lead
-    shown = parts.ranked(lead)[:MOST_ROWS]
+    shown = parts.ranked(lead, MOST_ROWS)
     some = f"The {len(shown)} worst of {len(parts.keys):,}" if len(shown) < len(parts.keys) else "Worst first"
     how = "giving small slices the benefit of the doubt"
-    note = f"{some} by {wording.metric(lead)}, {how if parts.rank_share(lead) else f'from {FEW} rows up'}."
+    note = f"{some} by {wording.metric(lead)}, {how if parts.ranks_by_interval else f'from {FEW} rows up'}."
     if (order := natural_order(parts.keys)) is not None:
         shown = list(filter(set(shown).__contains__, order))
         note = (
@@ -44,13 +44,15 @@ def findings(moment: Moment) -> Findings:
         if lagging[0] in told:
             continue
         told.update(lagging)
-        (hits, trials), worst, metric = slices.sums(name), lagging[0], wording.metric(name)
+        sums, worst, metric = slices.sums(name), lagging[0], wording.metric(name)
+        hits, trials, _ = sums
         keys = [slices.labels[at] for at in lagging[:4]]
         low, rest = hits[worst] / trials[worst], (hits.sum() - hits[worst]) / (trials.sum() - trials[worst])
         detail = f"In {keys[0]} it is {number(low)}, against {number(rest)} in the other slices."
         rivals = trials >= FEW
         rivals[lagging], rivals[worst] = True, False
-        if (below(hits[worst], trials[worst], hits[rivals], trials[rivals]) > 2).all():  # Two sigma.
+        # Two sigma.
+        if slices.ranked(name, 1) == [worst] and (lower(sums[:, worst], sums[:, rivals]) > 2).all():
             headline = f"Slice {keys[0]} is clearly the worst on {metric}."
             detail += f" Also low: {listing(keys[1:], len(lagging) - 1)}." if keys[1:] else ""
         else:

@@ -11,7 +11,7 @@ from fourfold.inputs.times import as_datetime
 from fourfold.reporting import wording
 from fourfold.reporting.content import Block, Finding, Findings, Section, Table
 from fourfold.reporting.estimates import FEW_CELLS
-from fourfold.reporting.evidence import bar, below
+from fourfold.reporting.evidence import bar, lower
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.periods import Periods
 from fourfold.reporting.wording import number
@@ -64,7 +64,7 @@ def findings(moment: Moment) -> Findings:
         running = np.pad(trend.sums(name) * ~biased, ((0, 0), (1, 0))).cumsum(1)
         inside = running[:, ends] - running[:, starts]
         outside = running[:, -1:] - inside
-        margin = below(inside[0], inside[1], outside[0], outside[1]) - needed
+        margin = lower(inside, outside) - needed
         if margin[best := margin.argmax()] <= 0:
             continue
         start, end, metric = starts[best], ends[best], wording.heading(name)

@@ -1,0 +1,151 @@
+"""The report of a comparison: which model is better, by how much, and where it is worse."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fourfold.reporting import wording
+from fourfold.reporting.content import MOST_ROWS, Content, Finding, Findings, Table, Tile
+from fourfold.reporting.contrast import Contrast, Shift
+from fourfold.reporting.sections.disparities import thin_ends
+from fourfold.reporting.wording import listing, number, plural, signed
+
+_MOST_TILES = 4
+_PAIRED = "The models are paired by group, so what the groups have in common cancels."
+_UNPAIRED = (
+    "The two are compared as independent samples. If they share rows or groups, that hides small changes: "
+    "count both with Grouped and the same folds, or with --group."
+)
+
+
+def content(contrast: Contrast, found: list[Finding], page: bool) -> Content:
+    tiles = [
+        Tile(shift.name, shift.change, f"From {number(shift.baseline)} to {number(shift.candidate)}", True)
+        for shift in list(contrast.shifts.values())[: _MOST_TILES * page]
+    ]
+    caveat = "Ranges are 95% intervals for the change, which is the candidate minus the baseline. "
+    return Content(
+        not all(sample.count for sample in contrast.samples),
+        _facts(contrast),
+        _gist(contrast),
+        tiles,
+        found or None,
+        [[_by_metric(contrast)], *([table] for table in _by_slice(contrast))],
+        caveat + (_PAIRED if contrast.comparison.paired else _UNPAIRED),
+        title="Candidate against baseline",
+    )
+
+
+def _facts(contrast: Contrast) -> list[str]:
+    before, after = contrast.samples
+    rows = plural(after.count, "weighted row" if after.weighted else "row")
+    facts = (
+        [f"{rows} each"]
+        if before.count == after.count
+        else [f"{rows} against the baseline's {before.count:,}"]
+    )
+    facts.append("paired" if contrast.comparison.paired else "independent samples")
+    if contrast.slices is not None:
+        facts.append(plural(len(contrast.slices), "slice"))
+        if alone := len(before.by_slice.keys) + len(after.by_slice.keys) - 2 * len(contrast.slices):
+            facts.append(f"{alone:,} more in only one of the two")
+    return facts
+
+
+def _gist(contrast: Contrast) -> str:
+    lead = contrast.lead
+    metric, (change, ends), verdict = wording.metric(lead.name), lead.change, lead.verdict()
+    if ends is None:
+        return f"These rows cannot tell which model is better. {lead.refusal}"
+    moved = f"from {number(lead.baseline)} to {number(lead.candidate)}"
+    if verdict == "unclear":
+        text = (
+            f"These rows cannot tell which model is better on {metric}. It goes {moved}, but the true change "
+            f"could be anywhere from {wording.span(ends, signed)}."
+        )
+    else:
+        low, high = sorted(map(abs, ends))
+        text = (
+            f"The candidate is {verdict} on {metric}, by {number(abs(change))} "
+            f"({wording.span((low, high))}): it goes {moved}."
+        )
+    losing = list({one.label: 0 for name in contrast.by_slice for one in contrast.losing(name)})
+    names = [wording.metric(shift.name) for shift in contrast.worse]
+    places = [f"on {listing(names[:3], len(names))}"] if names else []
+    places += [f"in slice{'s' * bool(losing[1:])} {listing(losing[:3], len(losing))}"] if losing else []
+    if places and verdict != "worse":
+        text += f" But the candidate is clearly worse {', and '.join(places)}."
+    return text
+
+
+def _cells(shift: Shift, tests: int = 1) -> list[Any]:
+    p_value = "<0.0001" if shift.p_value < 1e-4 else number(shift.p_value)
+    verdict = shift.verdict(tests) or "no interval"
+    return [number(shift.baseline), number(shift.candidate), shift.change, p_value, verdict]
+
+
+_HEADER = ["Baseline", "Candidate", "Change", "p", "Verdict"]
+
+
+def _by_metric(contrast: Contrast) -> Table:
+    shifts = list(contrast.shifts.values())
+    rows = [[wording.heading(shift.name), *_cells(shift)] for shift in shifts]
+    marked = frozenset(at for at, shift in enumerate(shifts) if shift.verdict() == "worse")
+    return Table("By metric", "Each verdict is of that metric alone.", ["Metric", *_HEADER], rows, marked)
+
+
+def _by_slice(contrast: Contrast) -> Iterator[Table]:
+    for name in contrast.by_slice if contrast.slices else ():
+        ranked, tests = contrast.ranked(name), contrast.tests
+        shown = ranked[:MOST_ROWS]
+        some = f"The {len(shown)} worst of {len(ranked):,}" if len(shown) < len(ranked) else "Worst first"
+        yield Table(
+            f"{wording.heading(name)} by slice",
+            f"{some}. A verdict allows for there being {plural(tests, 'test')}.",
+            ["Slice", "Rows", *_HEADER],
+            [[one.label, f"{one.counts[1]:,}", *_cells(one.shifts[name], tests)] for one in shown],
+            frozenset(at for at, one in enumerate(shown) if one.shifts[name].verdict(tests) == "worse"),
+        )
+
+
+def findings(contrast: Contrast) -> Findings:
+    def told(shift: Shift) -> str:
+        ends = wording.span(shift.change.interval, signed)
+        return f"goes from {number(shift.baseline)} to {number(shift.candidate)}, a change of {ends}."
+
+    for name in contrast.by_slice:
+        if losing := contrast.losing(name):
+            where = listing([one.label for one in losing[:4]], len(losing))
+            yield Finding(
+                "worse_slice",
+                f"The candidate is clearly worse on {wording.metric(name)} in slice{'s' * bool(losing[1:])} {where}.",
+                f"In {losing[0].label} it {told(losing[0].shifts[name])}",
+            )
+    for shift in contrast.worse:
+        headline = f"The candidate is clearly worse on {wording.metric(shift.name)}."
+        yield Finding("worse_metric", headline, f"It {told(shift)}")
+    for name in contrast.shifts:
+        yield from thin_ends(contrast.samples[1], name)
+
+
+def data(contrast: Contrast, found: list[Finding]) -> dict[str, Any]:
+    """The keys are public: add to them, but never rename one."""
+    slices = contrast.slices and [
+        {
+            "slice": list(one.key) if isinstance(one.key, tuple) else one.key,
+            "baseline_count": one.counts[0],
+            "count": one.counts[1],
+            "changes": {name: shift.as_json(contrast.tests) for name, shift in one.shifts.items()},
+        }
+        for one in contrast.slices
+    ]
+    return {
+        "baseline_count": contrast.samples[0].count,
+        "count": contrast.samples[1].count,
+        "paired": contrast.comparison.paired,
+        "lead": contrast.lead.name,
+        "verdict": contrast.lead.verdict(),
+        "summary": _gist(contrast),
+        "changes": {name: shift.as_json() for name, shift in contrast.shifts.items()},
+        "findings": [{"kind": one.kind, "text": str(one)} for one in found],
+        "slices": slices,
+    }

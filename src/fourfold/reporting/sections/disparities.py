@@ -1,0 +1,55 @@
+"""Which slices a gap or ratio lies between, and whether they are large enough to bear it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fourfold.accumulators.interface import Sample
+from fourfold.metrics.disparities import disparity
+from fourfold.reporting import wording
+from fourfold.reporting.content import Block, Finding, Findings, Section, Table
+from fourfold.reporting.estimates import Estimate, by_sample
+from fourfold.reporting.evidence import DOUBT, FEW
+from fourfold.reporting.moment import Moment
+
+
+def _ends(sample: Sample, name: str) -> list[tuple[str, Sample]]:
+    """The lowest slice and the highest. There are none for other names, or with no two slices that differ."""
+    if (between := disparity(name)) is None or not (values := sample.by_slice.values(between.of)).size:
+        return []
+    if not np.fmin.reduce(values) < np.fmax.reduce(values):
+        return []
+    labels, ends = (
+        wording.labels(sample.by_slice.keys),
+        (int(np.nanargmin(values)), int(np.nanargmax(values))),
+    )
+    return [(labels[at], Sample.of(sample.by_slice, at)) for at in ends]
+
+
+def blocks(moment: Moment, page: bool) -> Iterator[Block]:
+    rows: list[list[str | Estimate]] = []
+    for name in moment.names:
+        if (between := disparity(name)) and (ends := _ends(moment.sample, name)):
+            rows.append([wording.heading(name)])
+            for label, one in ends:
+                rows[-1] += [label, Estimate(one.value(between.of), by_sample(one, between.of))]
+    if rows:
+        yield Table("Between slices", "", ["Metric", "Lowest", "", "Highest", ""], rows)
+
+
+def thin_ends(sample: Sample, name: str) -> Findings:
+    between = disparity(name)
+    sizes = {label: round(one.trials(between.of)) for label, one in _ends(sample, name)} if between else {}
+    if thin := [
+        f"in {label} it rests on {wording.plural(n, 'row')}" for label, n in sizes.items() if n < FEW
+    ]:
+        headline = f"The {wording.metric(name)} rests on a tiny slice."
+        yield Finding("tiny_slice", headline, f"{wording.capital(wording.listing(thin))}. {DOUBT}")
+
+
+def findings(moment: Moment) -> Findings:
+    for name in moment.names:
+        yield from thin_ends(moment.sample, name)
+
+
+SECTION = Section(blocks, findings)
