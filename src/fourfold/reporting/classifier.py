@@ -65,7 +65,7 @@ class Classifier:
 
     @cached_property
     def worth(self) -> float:
-        """What a row is worth as evidence: 1 if rows are independent, and less if those of a group are alike."""
+        """What a row is worth as evidence: 1 if rows are independent, and less if a group's are alike."""
         if self.grouped is None or not self.count:
             return 1.0
         return self.grouped.effective_rows("accuracy") / self.count

@@ -84,7 +84,7 @@ class Sample:
         return Parts(self._leaf, self._state, parts, *slices_of(self._state, parts))
 
     def _interval_between(self, between: Disparity, level: float) -> tuple[float, float]:
-        """From intervals that hold for all the slices at once. Noise only widens a gap, so it has no other."""
+        """From intervals that hold for all the slices at once, since noise alone makes a gap."""
         values = self.by_slice.values(between.of)
         if math.isnan(between.value(values)):
             return UNDEFINED

@@ -151,7 +151,8 @@ def _change(change: Change, reach: float) -> str:
         return text
     low, high, value = (0.5 + at / reach / 2 for at in (*change.interval, change.value))
     bar = f'<u></u><i style="left:{low:.1%};width:{high - low:.1%}"></i><b style="left:{value:.1%}"></b>'
-    return f'{text}<span class="range">{bar}</span> <small>{wording.span(change.interval, wording.signed)}</small>'
+    ends = wording.span(change.interval, wording.signed)
+    return f'{text}<span class="range">{bar}</span> <small>{ends}</small>'
 
 
 def _cell(cell: str | Estimate, reach: float = 1) -> str:

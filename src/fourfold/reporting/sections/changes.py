@@ -71,10 +71,14 @@ def _gist(contrast: Contrast) -> str:
     losing = list({one.label: 0 for name in contrast.by_slice for one in contrast.losing(name)})
     names = [wording.metric(shift.name) for shift in contrast.worse]
     places = [f"on {listing(names[:3], len(names))}"] if names else []
-    places += [f"in slice{'s' * bool(losing[1:])} {listing(losing[:3], len(losing))}"] if losing else []
+    places += [f"in {_slices(losing)}"] if losing else []
     if places and verdict != "worse":
         text += f" But the candidate is clearly worse {', and '.join(places)}."
     return text
+
+
+def _slices(labels: list[str]) -> str:
+    return f"slice{'s' * bool(labels[1:])} {listing(labels[:4], len(labels))}"
 
 
 def _cells(shift: Shift, tests: int = 1) -> list[Any]:
@@ -114,10 +118,10 @@ def findings(contrast: Contrast) -> Findings:
 
     for name in contrast.by_slice:
         if losing := contrast.losing(name):
-            where = listing([one.label for one in losing[:4]], len(losing))
+            where = _slices([one.label for one in losing])
             yield Finding(
                 "worse_slice",
-                f"The candidate is clearly worse on {wording.metric(name)} in slice{'s' * bool(losing[1:])} {where}.",
+                f"The candidate is clearly worse on {wording.metric(name)} in {where}.",
                 f"In {losing[0].label} it {told(losing[0].shifts[name])}",
             )
     for shift in contrast.worse:
