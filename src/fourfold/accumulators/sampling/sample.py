@@ -137,6 +137,7 @@ class Sample:
     def trials(self, name: str) -> float:
         """The rows of equal weight that a metric rests on: for a recall, the positives."""
         metric, rows, total = parse(name), self.count / self._weights[1], self.total()
+        sizes: Array | None
         if (entities := total._entities()) is not None:
             rows, sizes = math.inf, _entity_sizes(metric, *entities)
         else:
@@ -166,7 +167,7 @@ class Sample:
 
 def _entity_sizes(metric: Metric, types: Sequence[str], counts: Counts) -> Array:
     chosen = np.array([not metric.labels or kind in metric.labels for kind in types], bool)
-    return np.asarray(counts.tp + np.maximum(counts.fp, counts.fn), float)[chosen]
+    return np.asarray((counts.tp + np.maximum(counts.fp, counts.fn))[chosen], float)
 
 
 def _class_sizes(metric: Metric, counted: Any) -> "Array | None":

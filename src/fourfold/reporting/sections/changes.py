@@ -29,7 +29,7 @@ def content(contrast: Contrast, found: list[Finding], page: bool) -> Content:
         _gist(contrast),
         tiles,
         found or None,
-        [[_by_metric(contrast)], *([table] for table in _by_slice(contrast))],
+        [[table] for table in (_by_metric(contrast), *_by_slice(contrast))],
         caveat + (_PAIRED if contrast.comparison.paired else _UNPAIRED),
         title="Candidate against baseline",
     )
@@ -133,14 +133,14 @@ def findings(contrast: Contrast) -> Findings:
 
 def data(contrast: Contrast, found: list[Finding]) -> dict[str, Any]:
     """The keys are public: add to them, but never rename one."""
-    slices = contrast.slices and [
+    slices = [
         {
             "slice": list(one.key) if isinstance(one.key, tuple) else one.key,
             "baseline_count": one.counts[0],
             "count": one.counts[1],
             "changes": {name: shift.as_json(contrast.tests) for name, shift in one.shifts.items()},
         }
-        for one in contrast.slices
+        for one in contrast.slices or ()
     ]
     return {
         "baseline_count": contrast.samples[0].count,
@@ -151,5 +151,5 @@ def data(contrast: Contrast, found: list[Finding]) -> dict[str, Any]:
         "summary": _gist(contrast),
         "changes": {name: shift.as_json() for name, shift in contrast.shifts.items()},
         "findings": [{"kind": one.kind, "text": str(one)} for one in found],
-        "slices": slices,
+        "slices": None if contrast.slices is None else slices,
     }
