@@ -18,7 +18,12 @@ from tests.reporting.states import AWKWARD, START, awkward, state
 pytestmark = pytest.mark.filterwarnings("error")
 matplotlib.use("Agg")
 
-PLOTS = [getattr(plot, name) for name in plot.__all__]
+
+def comparison(acc, **options):
+    return plot.comparison(ff.compare(acc, acc), **options)
+
+
+PLOTS = [comparison if name == "comparison" else getattr(plot, name) for name in plot.__all__]
 _rng = np.random.default_rng(0)
 P = _rng.random(200)
 Y = _rng.random(200) < P
@@ -57,7 +62,7 @@ def test_labels_stay_text_on_a_new_figure(draw):
         ax.figure.savefig(svg := io.StringIO(), format="svg")
     pyplot.close(ax.figure)
     assert "\x1b" not in svg.getvalue()
-    if draw in (plot.confusion, plot.slices):
+    if draw in (plot.confusion, plot.slices, comparison):
         assert AWKWARD[3] in svg.getvalue()
 
 

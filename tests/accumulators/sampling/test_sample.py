@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from seqeval import metrics as seqeval
 from sklearn import metrics as sk
 
 import fourfold as ff
@@ -54,6 +55,16 @@ def test_leaving_out_each_fold(name, weight):
     assert found.values == pytest.approx(expected, rel=1e-9)
     low, high = acc.interval(name)
     assert low < peer(truth, pred, sample_weight=weight, **options) < high
+
+
+def test_leaving_out_each_fold_of_entities():
+    truth, pred = np.array(["O", "B-PER", "I-PER", "B-LOC"])[[TRUTH, PRED]].reshape(2, -1, 6)
+    acc = ff.Grouped(ff.Spans(), folds=13).update(truth.tolist(), pred.tolist(), group=GROUP[::6])
+    found, dealt = interface.Sample.whole(acc).replicates("f1"), np.array(folds(GROUP[::6], 13))
+    rests = [dealt != fold for fold in found.folds]
+    assert found.values == pytest.approx(
+        [seqeval.f1_score(truth[r].tolist(), pred[r].tolist()) for r in rests]
+    )
 
 
 def test_binned_scores_give_nearly_the_same_interval():

@@ -35,7 +35,16 @@ def multilabel(rng, skill):
     return ff.MultiLabel(4), truth, skill[:, None] * (truth - 0.5) + rng.normal(size=truth.shape) > 0.2
 
 
+def entities(rng, skill):
+    """A row is a sentence of six tokens."""
+    truth = rng.choice(5, (len(skill), 6), p=[0.6, 0.15, 0.05, 0.15, 0.05])
+    right = rng.random(truth.shape) < scipy.special.expit(1 + skill[:, None])
+    pred = np.where(right, truth, rng.integers(0, 5, truth.shape))
+    return ff.Spans(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]), truth, pred
+
+
 PROBLEMS = {
+    entities: ("f1",),
     binary: ("accuracy", "roc_auc", "log_loss"),
     multiclass: ("f1_macro", "roc_auc_macro"),
     multilabel: ("f1_macro",),
