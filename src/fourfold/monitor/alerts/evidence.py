@@ -48,16 +48,16 @@ def share_evidence(successes: Any, trials: Any, limit: float) -> Any:
     return hits + failures * np.log(np.maximum(failures / (rows * (1 - limit)), 1e-300))
 
 
-def overdue(cells: Array, final: Array) -> Array:
+def overdue(cells: Array, final: Array, sigmas: float = 2) -> Array:
     """The flagged rows and the others that lack a label only because their group lags behind the other.
 
-    `final` is the share of each group that gets a label in the end. A lag that chance explains is none.
+    `final` is the share of each group that gets a label in the end. A lag within so many `sigmas` is none.
     """
     labelled, rows = (both := coverage(cells))[..., ::2], both[..., 1::2]
     with np.errstate(all="ignore"):
         progress = np.nan_to_num(labelled / rows / final, posinf=0).max(-1, keepdims=True)
         due = np.minimum(progress * final, 1)
-        chance = 2 * np.sqrt(due * (1 - due) * (1 / rows).sum(-1, keepdims=True))
+        chance = sigmas * np.sqrt(due * (1 - due) * (1 / rows).sum(-1, keepdims=True))
         return np.asarray(np.maximum(np.nan_to_num((due - chance) * rows, neginf=0) - labelled, 0))
 
 
@@ -117,10 +117,10 @@ class CountEvidence(Evidence):
         outcomes = self._outcomes(cells)
         if self._final is None or not lean:
             return outcomes
+        # Misses that come last are few among the others, so before an all-clear no lag passes for chance.
+        late = overdue(cells, self._final, 0 if lean > 0 else 2)
         wrong = (lean > 0) == (self._rule.metric.higher_is_better == (self._rule.sign < 0))
-        return np.asarray(
-            outcomes + overdue(cells, self._final) @ _ONE_OF_EACH[[FP, FN] if wrong else [TP, TN]]
-        )
+        return np.asarray(outcomes + late @ _ONE_OF_EACH[[FP, FN] if wrong else [TP, TN]])
 
     def _value(self, outcomes: Array) -> Array:
         with np.errstate(all="ignore"):

@@ -65,7 +65,8 @@ def neighbours(named: Path, earlier: Path) -> Listing:
 
     If the name is a link, they may lie beside it, beside its target, or beside its `earlier` target.
     """
-    real, files = Path(os.path.realpath(named)), {}
+    real = Path(os.path.realpath(named))
+    files: Listing = {}
     link = Path(os.path.realpath(named.parent), named.name)
     for base in {link, real, earlier}:
         # Rotation keeps the numbers in a name: app.2.log.1 and app.10.log.1 did not come from app.1.log.
