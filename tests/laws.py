@@ -30,7 +30,9 @@ PACKAGE = os.path.dirname(ff.__file__)
 
 
 def rows(data, index):
-    return {k: rows(v, index) if isinstance(v, dict) else v[index] for k, v in data.items()}
+    if isinstance(data, dict):
+        return {key: rows(value, index) for key, value in data.items()}
+    return None if data is None else data[index]
 
 
 def uneven(rng, n, parts):
@@ -141,7 +143,7 @@ class Laws:
 
     def spoil(self, data):
         """Make the last row of the data one that must be refused."""
-        data["sample_weight"] = np.r_[np.ones(len(data["y_true"]) - 1), -1]
+        data["sample_weight"] = np.r_[np.ones(len(data["y_pred"]) - 1), -1]
         if "mask" in data:
             data["mask"][-1] = True
 
@@ -233,7 +235,8 @@ class Laws:
         a = self.new().update(**data)
         np.testing.assert_equal(data, same)
         for key in ("y_true", "y_pred"):
-            data[key][:] = data[key][:1]
+            if data[key] is not None:
+                data[key][:] = data[key][:1]
         self.assert_same(a, self.filled(0))
 
     def test_round_trips(self, tmp_path):

@@ -11,6 +11,7 @@ from fourfold.accumulators.base import Accumulator, from_bytes, load, merge
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
+from fourfold.accumulators.predictions import Predictions
 from fourfold.accumulators.sampling.comparison import compare
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.spans import Spans
@@ -30,6 +31,7 @@ __all__ = [
     "InputError",
     "MergeError",
     "MultiLabel",
+    "Predictions",
     "Scores",
     "Sliced",
     "Spans",

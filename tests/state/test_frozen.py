@@ -59,9 +59,14 @@ CASES = {
     "grouped-names": lambda: ff.Sliced(ff.Grouped(ff.Scores(), folds=8)).update(
         FLAG, SCORE, by=PRED, group=[f"é{number % 30}" for number in i]
     ),
+    "predictions-scores": lambda: ff.Windowed(ff.Predictions(ff.Scores()), every="1h", keep="2h").update(
+        None, SCORE, time=TIME
+    ),
+    "predictions-labels": lambda: ff.Predictions(ff.Confusion()).update(None, NAMES[PRED]),
 }
 SINCE = {"grouped": 2, "grouped-names": 2, "spans": 2, "spans-sliced": 2}
 SINCE |= {"confusion-unanswered": 2, "multilabel-thresholds": 2}
+SINCE |= {"predictions-scores": 2, "predictions-labels": 2}
 """The first format that had a case, if not 1."""
 
 

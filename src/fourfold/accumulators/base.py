@@ -393,6 +393,10 @@ class Leaf(Accumulator):
         """The types of entity and the counts of each, where a row may hold any number of entities."""
         return None
 
+    def _predicted(self) -> Any:
+        """What counts the predictions: the leaf itself, unless it has no truth and holds another for that."""
+        return self
+
     def _decisions(self) -> Any:
         """A `Confusion` or `MultiLabel` that answers for the metrics of per-class counts."""
         return None

@@ -20,6 +20,10 @@ from fourfold.accumulators.engine.reader import ScoreForm as ScoreForm
 from fourfold.accumulators.engine.state import State
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.parts import Parts as Parts
+from fourfold.accumulators.predictions import accumulator as predictions
+from fourfold.accumulators.predictions.reference import Distribution as Distribution
+from fourfold.accumulators.predictions.reference import Reference as Reference
+from fourfold.accumulators.predictions.reference import distribution as distribution
 from fourfold.accumulators.sampling.comparison import Comparison as Comparison
 from fourfold.accumulators.sampling.sample import Sample as Sample
 from fourfold.accumulators.sampling.worst import worst_first as worst_first
@@ -94,6 +98,17 @@ def overall(acc: Accumulator) -> Leaf:
 def default_names(leaf: Leaf) -> tuple[str, ...]:
     with leaf._lock:
         return leaf._overall()._default_names()
+
+
+def prediction_names(leaf: Leaf) -> tuple[str, ...]:
+    """The usual metrics that need no truth, of a leaf that `distribution` takes."""
+    with leaf._lock:
+        return predictions.prediction_names(leaf._overall())
+
+
+def is_labelled(acc: Accumulator) -> bool:
+    """Whether its rows have a truth."""
+    return acc._reader.layout.labelled
 
 
 def expanded(leaf: Leaf, names: Iterable[str]) -> tuple[str, ...]:
@@ -296,10 +311,11 @@ def relabelled(acc: A, rename: Callable[[list[Label]], list[Label] | None]) -> A
     Classes that get the same name become one. Counts without a matrix cannot do that, and keep their labels.
     """
     acc = acc.copy()
-    state: Any = acc._state
-    if not isinstance(acc._leaf, Confusion) or acc._leaf._own.fixed is not None:
+    state, counter = acc._state, acc._leaf._predicted()
+    if not isinstance(counter, Confusion) or counter._own.fixed is not None:
         return acc
-    old = state.store.labels_of(parts).tolist() if len(parts := state.table.kept()) else []
+    store: Any = getattr(state.store, "inner", state.store)
+    old = store.labels_of(parts).tolist() if len(parts := state.table.kept()) else []
     if old and (new := rename(old)) is not None:
         with suppress(InputError):
             return acc.relabel(dict(zip(old, new, strict=True)))

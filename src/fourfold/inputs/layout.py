@@ -24,6 +24,9 @@ class Layout:
     Only `open` runs on every call. The rest serve calls that have no plan yet, or that it has declined.
     """
 
+    labelled = True
+    """Whether rows have a truth. If not, it is given as None."""
+
     def __init__(self, rules: LabelRules) -> None:
         self.rules = rules
         self._reviewed: set[Any] = set()

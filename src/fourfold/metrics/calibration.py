@@ -58,6 +58,14 @@ def around_mean(squares: float, rows: float, mean: float, level: float) -> tuple
     return max(mean - half, 0.0), mean + half
 
 
+def around_mean_score(sums: Losses, mean: float, level: float) -> tuple[float, float]:
+    """No squares are kept, so each bin's probabilities are taken to vary as much as its edges allow."""
+    edges, rows, total = np.linspace(0, 1, len(sums.bins) + 1), sums.bins[:, :2].sum(1), sums.bins[:, 2]
+    squares = (total * (edges[:-1] + edges[1:]) - rows * edges[:-1] * edges[1:]).sum()
+    low, high = around_mean(float(squares), sums.rows, mean, level)
+    return low, min(high, 1.0)
+
+
 def around_ece(sums: Losses, estimate: float, level: float) -> tuple[float, float]:
     """From how far all the bins' gaps move in resampling, which the ECE cannot exceed.
 

@@ -294,6 +294,15 @@ _DEFINITIONS = [
         **_LOWER,
     ),
     Definition(
+        "mean_score",
+        "calibration",
+        "Mean probability that the model gives",
+        lambda s: s.bins[..., 2].sum(-1) / s.rows,
+        interval="closed",
+        limits=calibration.around_mean_score,
+        neutral=True,
+    ),
+    Definition(
         "perplexity",
         "calibration",
         "As unsure as among so many equal classes; lower is better",

@@ -64,6 +64,8 @@ class Section(NamedTuple):
     """The same JSON keys for every state. They are public: add to them, but never rename one."""
     detail: bool = False
     """Whether the page has it after the others."""
+    unlabelled: bool = False
+    """Whether it is shown where there are predictions and no labels. No other then is."""
 
 
 class Content(NamedTuple):

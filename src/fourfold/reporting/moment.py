@@ -12,6 +12,7 @@ from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS, MANY_PARTS, Estimate, by_sample, interval
 from fourfold.reporting.periods import Periods
+from fourfold.reporting.predicted import Predicted
 from fourfold.reporting.stream import Stream
 
 _MOST_COLUMNS = 5
@@ -54,6 +55,17 @@ class Moment:
         if self.grouped:
             return by_sample(self.sample, name)
         return interval(self.leaf, name, MANY_CELLS if self.names else FEW_CELLS)
+
+    @cached_property
+    def predicted(self) -> Predicted | None:
+        said = self.stream.predictions if interface.is_labelled(self.acc) else self.acc
+        return None if said is None else Predicted(said, self.stream.reference)
+
+    @property
+    def before_labels(self) -> bool:
+        """Whether there are predictions, and no labelled row."""
+        labelled = self.count > 0 and interface.is_labelled(self.acc)
+        return not labelled and self.predicted is not None and self.predicted.total.count > 0
 
     @cached_property
     def slices(self) -> Breakdown | None:

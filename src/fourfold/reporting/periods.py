@@ -11,6 +11,7 @@ from fourfold.reporting import wording
 from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.chart import Axis, Chart, Line
 from fourfold.reporting.classifier import Classifier
+from fourfold.reporting.estimates import Estimate
 
 _MINUTE, _HOUR, _DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 _ROUND = [n * unit for unit in (SECOND, _MINUTE) for n in (1, 2, 5, 10, 15, 30)]
@@ -57,24 +58,29 @@ class Periods(Breakdown):
             return moment.date().isoformat()
         return f"{moment.isoformat(' ', 'auto' if self.length % _MINUTE else 'minutes')} UTC"
 
-    def chart(self, most_cells: float) -> Chart:
+    def line(self, name: str, estimates: Sequence[Estimate]) -> Line:
+        """Through a value for each period."""
         starts = np.array(self.keys, np.float64) / (1 if self.steps else SECOND)
         # A point of NaN after each period that idle ones follow breaks the line there.
         idle = [at for at in range(1, len(starts)) if self.keys[at] - self.keys[at - 1] > self.length]
         x = np.insert(starts, idle, starts[np.array(idle, int) - 1])
-        lines = []
-        for name in self._drawn:
-            estimates = [self.estimate(name, at, most_cells) for at in range(len(starts))]
-            rows = [(value, *(interval or (math.nan, math.nan))) for value, interval in estimates]
-            y, low, high = np.insert(np.reshape(rows, (-1, 3)), idle, math.nan, 0).T
-            dots = bool(len(y) <= 100 or np.isnan(y).any())
-            lines.append(Line(wording.metric(name), x, y, (low, high), dots))
+        rows = [(value, *(interval or (math.nan, math.nan))) for value, interval in estimates]
+        y, low, high = np.insert(np.reshape(rows, (-1, 3)), idle, math.nan, 0).T
+        return Line(name, x, y, (low, high), bool(len(y) <= 100 or np.isnan(y).any()))
+
+    def chart(self, most_cells: float) -> Chart:
+        lines = [
+            self.line(
+                wording.metric(name), [self.estimate(name, at, most_cells) for at in range(len(self.keys))]
+            )
+            for name in self._drawn
+        ]
         shown = np.concatenate([np.ravel([line.y, *(line.band or ())]) for line in lines])
         note = f"Each point starts a period of {self.span}."
         note += " Bands are 95% intervals." * any(np.isfinite(line.band or ()).any() for line in lines)
-        return Chart("Over time", note, self._axis(), Axis.over("", shown), lines)
+        return Chart("Over time", note, self.axis(), Axis.over("", shown), lines)
 
-    def _axis(self) -> Axis:
+    def axis(self) -> Axis:
         first, last = (self.keys[0], max(self.keys[-1], self.keys[0] + self.length)) if self.keys else (0, 1)
         gap = _round(max(-((first - last) // 4), self.length), 1, self.steps)
         ticks = range(-(-first // gap) * gap, last + 1, gap) if self.keys else ()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourfold._types import Array
+from fourfold.accumulators.interface import Accumulator, Reference
 from fourfold.reporting.evidence import against
 
 _CLEAR = 8.0  # Chance gets so far once in 15,000 times.
@@ -43,6 +44,9 @@ class Stream(NamedTuple):
     """Sentences that the report leads with."""
     labelled: "Array | None" = None
     """Where labels come apart from predictions, a row for each bucket: its first tick, and its `Coverage`."""
+    predictions: Accumulator | None = None
+    """All of them, with or without a label. Nobody changes it."""
+    reference: Reference | None = None
 
     def coverage(self) -> Coverage | None:
         return None if self.labelled is None else Coverage(*self.labelled[:, 1:].sum(0).tolist())

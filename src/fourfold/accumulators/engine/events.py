@@ -104,7 +104,7 @@ class EventQueues:
         """Note the values of an event that `update` took, unless it may have been dropped or skipped."""
         ignore, scores, sets = self._reader.rules.ignore, self._reader.scores, self._reader.multilabel
         plain = _label_set if sets else _label
-        if (truth := plain(y_true, ignore)) is None:
+        if (truth := plain(y_true, ignore)) is None and self._reader.layout.labelled:
             return False
         if scores and not sets and isinstance(y_pred, float | int | np.floating) and y_pred == y_pred:
             Change().set(self, low=scores.low, high=scores.high).commit()

@@ -351,6 +351,10 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         """The log loss over that of a model which gives each class its share of the rows."""
         return float(self._calibrated(Metric("normalized_entropy"), label))
 
+    def mean_score(self, label: Any = None) -> float:
+        """The mean probability, whatever the truth; for multiclass, of the top label."""
+        return float(self._calibrated(Metric("mean_score"), label))
+
     def perplexity(self, label: Any = None) -> float:
         """exp(log loss)."""
         return float(self._calibrated(Metric("perplexity"), label))

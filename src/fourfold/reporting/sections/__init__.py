@@ -10,8 +10,10 @@ from fourfold.reporting.sections import (
     curves,
     disparities,
     entities,
+    estimated,
     matrix,
     overview,
+    predictions,
     slices,
     timeline,
 )
@@ -23,6 +25,9 @@ SECTIONS = [
     disparities.SECTION,
     slices.SECTION,
     timeline.SECTION,
+    estimated.SECTION,
+    predictions.SECTION,
+    predictions.CHARTS,
     coverage.SECTION,
     curves.SECTION,
 ]
@@ -35,6 +40,8 @@ _GRAVEST_FIRST = [
 
 def findings(moment: Moment) -> list[Finding]:
     """The gravest first. A kind that is not ranked comes before those that are."""
+    if moment.before_labels:
+        return [one for section in SECTIONS if section.unlabelled for one in section.findings(moment)]
     if not moment.count or (moment.whole is not None and not moment.whole.support.any()):
         return []
     found = [*overview.findings(moment), *(one for section in SECTIONS for one in section.findings(moment))]
@@ -44,11 +51,13 @@ def findings(moment: Moment) -> list[Finding]:
 
 def content(moment: Moment, found: list[Finding], page: bool) -> Content:
     sections = sorted(SECTIONS, key=lambda section: page and section.detail)
+    said = moment.predicted if moment.before_labels else None
+    sections = [section for section in sections if said is None or section.unlabelled]
     return Content(
-        not moment.count,
+        not moment.count and said is None,
         overview.facts(moment),
-        overview.gist(moment),
-        overview.tiles(moment),
+        overview.gist(moment) if said is None else predictions.gist(said),
+        overview.tiles(moment) if said is None or moment.count else [],
         found if found or moment.whole is not None else None,
         [list(section.blocks(moment, page)) for section in sections],
         overview.caveat(moment),

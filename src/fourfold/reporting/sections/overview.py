@@ -19,6 +19,8 @@ _MOST_LEADING = 6
 def facts(moment: Moment) -> list[str]:
     """What was counted, and what was not."""
     found = [plural(moment.count, "weighted row" if moment.weighted else "row")]
+    if (said := moment.stream.predictions) is not None and said.count != moment.count:
+        found[0] = f"{plural(said.count, 'prediction')}, {plural(moment.count, 'labelled row')}"
     if (whole := moment.whole) is not None:
         if not whole.binary:
             found.append(plural(len(whole.classes), whole.noun, whole.nouns))
@@ -30,7 +32,7 @@ def facts(moment: Moment) -> list[str]:
             )
         if whole.threshold is not None:
             found.append(f"threshold {wording.exact(whole.threshold)}")
-    if moment.slices is not None:
+    if moment.slices is not None and (moment.count or not moment.before_labels):
         found.append(plural(len(moment.slices.keys), "slice"))
     expired, dropped = left_out(moment.acc)
     causes = {"skipped as missing": moment.acc.skipped, "expired": expired, "dropped as future": dropped}

@@ -1,0 +1,149 @@
+"""`Predictions`: what a model said, before any truth is known."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fourfold._errors import InputError, show
+from fourfold._types import Array, Label
+from fourfold.accumulators.base import Accumulator, Leaf
+from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.engine.reader import ScoreForm
+from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.predictions.layout import UnlabelledLayout
+from fourfold.accumulators.predictions.reference import Reference, distribution
+from fourfold.accumulators.predictions.store import Unlabelled
+from fourfold.accumulators.renaming import Renaming
+from fourfold.accumulators.scores import Scores
+from fourfold.metrics.estimation import USUAL
+from fourfold.metrics.intervals import level_setting
+from fourfold.metrics.names import Metric, spell_label
+
+
+class Predictions(Leaf, stored_as="Predictions"):
+    """Counts predictions that have no label yet: `update(None, y_pred)`, read as the template would.
+
+    Args:
+        template: A `Confusion` or a `Scores` with one label a row. Wrappers go outside the `Predictions`.
+
+    >>> import fourfold as ff
+    >>> reference = ff.Scores().update([0, 0, 1, 0, 1, 1], [0.2, 0.2, 0.2, 0.8, 0.8, 0.8])
+    >>> today = ff.Predictions(ff.Scores()).update(None, [0.2, 0.8, 0.8, 0.8])
+    >>> today.selection_rate(), round(today.drift(reference), 3)
+    (0.75, 0.275)
+    >>> round(today.estimate(reference, "recall")["recall"][0], 3)
+    0.857
+    """
+
+    def __init__(self, template: Confusion | Scores) -> None:
+        if not isinstance(template, Confusion | Scores) or template._multilabel:
+            outside = ". Put the wrappers outside, as in Sliced(Predictions(Scores()))"
+            raise InputError(
+                f"template must be a Confusion or a Scores with one label a row; got {show(template)}"
+                + outside * bool(getattr(template, "_axes", ()))
+            )
+        self._template, rules, settings = template.empty(), template._rules, template._settings()
+        # What concerns the truth must not touch its stand-in.
+        settings |= {"ignore": None, "missing": "raise" if rules.missing == "raise" else "skip"}
+        if rules.ignore is not None and rules.declared is not None:
+            settings["positive"] = rules.positive_among(rules.declared)
+        self._counter: Any = type(template)(**settings)
+        self._rules, self._most_rows = self._counter._rules, template._most_rows
+        super().__init__()
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        """The classes, as the template has them. Discovered ones are those that were predicted."""
+        with self._lock:
+            return self._predicted().labels  # type: ignore[no-any-return]
+
+    @property
+    def positive(self) -> Label | None:
+        """The class that `selection_rate` is about, if there is one."""
+        with self._lock:
+            return self._predicted().positive  # type: ignore[no-any-return]
+
+    def selection_rate(self, label: Any = None) -> float:
+        """The share of rows that are predicted as the positive class, or as `label`."""
+        name = "selection_rate" if label is None else f"selection_rate[{spell_label(label)}]"
+        return self.compute(name)[name]
+
+    def mean_score(self) -> float:
+        """The mean probability of the positive class; for multiclass scores, of each row's top class."""
+        return self.compute("mean_score")["mean_score"]
+
+    def drift(self, reference: Accumulator) -> float:
+        """The population stability index, over the reference's deciles or else its predicted classes.
+
+        0 is no change. By custom, 0.1 is worth a look and 0.25 is a large change.
+        """
+        return Reference(reference).drift(distribution(self))
+
+    def estimate(
+        self, reference: Accumulator, *names: str, level: float = 0.95
+    ) -> dict[str, tuple[float, float, float]]:
+        """`(value, low, high)` for each metric, as the labels of these binary scores are likely to make it.
+
+        `reference` is a labelled state of the template. An estimate assumes that a score means what it did
+        there, and cannot see a change in that. With weights on either side, `low` and `high` are NaN.
+        """
+        level = level_setting(level)
+        return Reference(reference).estimate(distribution(self), names or USUAL, level)
+
+    # What the engine asks.
+
+    def _settings(self) -> dict[str, Any]:
+        return {"template": self._template}
+
+    def _layout(self) -> UnlabelledLayout:
+        return UnlabelledLayout(self._rules)
+
+    def _new_store(self, wrapped: bool) -> Unlabelled:
+        return Unlabelled(self._counter._new_store(wrapped), self._rules, self._score_form() is not None)
+
+    def _score_form(self) -> ScoreForm | None:
+        return self._template._score_form()
+
+    def _predicted(self) -> Any:
+        state: Any = self._settled()
+        return self._counter._holding(State((), state.store.inner, state.traits, state.table))
+
+    def _default_names(self) -> tuple[str, ...]:
+        return prediction_names(self)
+
+    def _relabelled(self, renaming: Renaming, state: Any) -> tuple[dict[str, Any], Any]:
+        inner = State((), state.store.inner, state.traits, state.table)
+        changes, move = self._template._relabelled(renaming, inner)
+        return changes, move and (lambda store, traits: store.around(move(store.inner, traits)))
+
+    def _known(self, metric: Metric) -> Metric:
+        if metric.name not in ("selection_rate", "mean_score"):
+            raise InputError(
+                f"{metric.name} needs labels, and Predictions has none. It has selection_rate and "
+                "mean_score; for the rest, see estimate()"
+            )
+        if metric.average != "binary" and not metric.names_one_class:
+            raise InputError(f"{metric.name} of predictions takes no average. Name one class, or none")
+        if metric.name == "mean_score" and isinstance(self._counter, Confusion):
+            raise InputError("mean_score needs probabilities. Count with Predictions(Scores())")
+        return metric
+
+    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
+        return self._predicted()._compute([*map(self._known, metrics)], fill)  # type: ignore[no-any-return]
+
+    def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
+        return self._predicted()._interval(self._known(metric), level)  # type: ignore[no-any-return]
+
+    def _named_classes(self, metric: Metric) -> Sequence[Label]:
+        return self._predicted()._named_classes(self._known(metric))  # type: ignore[no-any-return]
+
+    def _values(
+        self, store: Unlabelled, parts: int, metric: Metric, fill: float | None, warn: bool
+    ) -> "Array | None":
+        return self._counter._values(store.inner, parts, self._known(metric), fill, warn)  # type: ignore[no-any-return]
+
+
+def prediction_names(leaf: Leaf) -> tuple[str, ...]:
+    """The metrics that need no truth, of a settled `Predictions`, `Confusion` or `Scores`."""
+    own, form = leaf._predicted(), leaf._score_form()
+    rates = own._expanded(["selection_rate[*]" if own._decisions().positive is None else "selection_rate"])
+    return (*rates, *["mean_score"] * (form is not None and form.kind != "rank"))

@@ -1,0 +1,147 @@
+"""What a model said of some rows, and how that compares with what it said of labelled ones."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fourfold._errors import InputError, show
+from fourfold._types import Array, Label
+from fourfold.accumulators.base import Accumulator, Leaf
+from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.engine.part_table import WEIGHTED
+from fourfold.accumulators.scores import Scores
+from fourfold.accumulators.scores.settings import FLOAT32
+from fourfold.metrics import drift
+from fourfold.metrics.estimation import Calibration, Expectation, require_estimable
+from fourfold.metrics.intervals import UNDEFINED
+from fourfold.metrics.names import parse
+from fourfold.metrics.ranking import Bins
+
+
+class Distribution(NamedTuple):
+    """The predictions of one moment, whatever their truth."""
+
+    reading: dict[str, Any]
+    """The settings that give a prediction its meaning."""
+    classes: dict[Label, float]
+    """The amount of rows that is predicted as each. With a threshold, the classes are 0 and 1."""
+    bins: Bins | None
+    """For binary scores."""
+    weighted: bool
+    float32: bool
+
+    @property
+    def rows(self) -> float:
+        return sum(self.classes.values())
+
+
+def distribution(leaf: Leaf) -> Distribution:
+    """Of a `Confusion`, a `Scores` or a `Predictions`."""
+    with leaf._lock, np.errstate(over="ignore"):
+        own: Any = leaf._overall()._predicted()
+        counted, settings, bins = own._decisions(), own._settings(), None
+        reading = {"the accumulator": type(own).__name__, "kind": settings.get("kind")}
+        reading["threshold"] = settings.get("threshold")
+        if isinstance(own, Scores):
+            reading["the number of scores in a row"] = own._width()
+            bins = own._curve(None)[0] if own._form() == "binary" else None
+        if bins is not None or reading["threshold"] is not None:
+            reading["the positive class"] = str(own.positive)  # A stream holds as text what a file may not.
+        tp, fp, _, _ = counted.counts()
+        classes = dict(zip(counted.labels, (tp + fp).tolist(), strict=True))
+        state = own._state
+        return Distribution(
+            reading, classes, bins, bool(state.table.rows[0, WEIGHTED]), FLOAT32 in state.traits
+        )
+
+
+class Reference:
+    """A state to compare predictions with. What is worked out from it serves any number of comparisons."""
+
+    def __init__(self, acc: Accumulator) -> None:
+        leaf = acc._leaf if isinstance(acc, Accumulator) else None
+        if leaf is None or not isinstance(leaf._predicted(), Confusion | Scores) or leaf._multilabel:
+            raise InputError(
+                f"reference must be a Confusion or a Scores with one label a row; got {show(acc)}. "
+                "Read a saved one with fourfold.load"
+            )
+        with acc._lock:
+            self.leaf = acc._overall().copy()
+        self.distribution = distribution(self.leaf)
+        if not self.distribution.rows:
+            raise InputError("the reference has no rows. Count labelled rows into it first")
+        self._calibrations: dict[bool, Calibration] = {}
+        self._deciles: dict[bool, tuple[Array, Array]] = {}
+
+    def require_like(self, now: Distribution) -> None:
+        for name, theirs in self.distribution.reading.items():
+            if not now.rows and name == "the number of scores in a row":
+                return  # The first row may yet settle it.
+            if (ours := now.reading.get(name)) != theirs:
+                raise InputError(
+                    f"the reference was counted otherwise: {name} is {show(theirs)} there and {show(ours)} "
+                    "here. Start both from one template"
+                )
+
+    def groups(self, now: Distribution) -> tuple[Array, Array]:
+        """The amounts of `now` and of the reference in each decile or predicted class."""
+        self.require_like(now)
+        if now.bins is None or self.distribution.bins is None:
+            ours, theirs = ({str(k): v for k, v in one.classes.items()} for one in (now, self.distribution))
+            labels = sorted(ours.keys() | theirs.keys())
+            return np.array([ours.get(k, 0) for k in labels]), np.array([theirs.get(k, 0) for k in labels])
+        if (narrow := self._narrow(now)) not in self._deciles:
+            ends = drift.deciles(bins := _rounded(self.distribution.bins, narrow))
+            self._deciles[narrow] = ends, drift.grouped(bins, ends)
+        ends, amounts = self._deciles[narrow]
+        return drift.grouped(_rounded(now.bins, narrow), ends), amounts
+
+    def drift(self, now: Distribution) -> float:
+        return drift.stability_index(*self.groups(now))
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why it cannot serve for estimates."""
+        if (bins := self.distribution.bins) is None:
+            return "estimates need binary scores, counted with Scores"
+        if self.leaf._predicted() is not self.leaf:
+            return "the reference has no labels. Count it with the template itself"
+        if not (bins.positives.any() and bins.negatives.any()):
+            return "the reference has rows of one class only. Count some of both"
+        return None
+
+    def estimate(
+        self, now: Distribution, names: Any, level: float | None
+    ) -> dict[str, tuple[float, float, float]]:
+        """With no `level` there are no intervals."""
+        metrics = {name: parse(name) for name in names}
+        for name, metric in metrics.items():
+            require_estimable(metric, name)
+        self.require_like(now)
+        if self.obstacle is not None or self.distribution.bins is None:
+            raise InputError(f"there is no estimate: {self.obstacle}")
+        if now.bins is None or not now.rows:
+            return dict.fromkeys(metrics, (math.nan, *UNDEFINED))
+        with np.errstate(all="ignore"):
+            if (narrow := self._narrow(now)) not in self._calibrations:
+                self._calibrations[narrow] = Calibration(_rounded(self.distribution.bins, narrow))
+            expected = Expectation(self._calibrations[narrow], _rounded(now.bins, narrow), now.classes[1])
+            level = None if now.weighted or self.distribution.weighted else level
+            return {
+                name: (expected.value(metric), *(expected.interval(metric, level) if level else UNDEFINED))
+                for name, metric in metrics.items()
+            }
+
+    def _narrow(self, now: Distribution) -> bool:
+        """0.3 in float32 and 0.3 from a line of JSON are one score, which may hold many of the rows."""
+        return now.float32 or self.distribution.float32
+
+
+def _rounded(bins: Bins, float32: bool) -> Bins:
+    if not float32:
+        return bins
+    with np.errstate(over="ignore"):
+        low, high = (edges.astype(np.float32).astype(np.float64) for edges in bins[:2])
+    return bins._replace(low=low, high=high)

@@ -1,0 +1,142 @@
+"""Metrics of rows that have no labels yet, from what their scores meant in rows that had.
+
+0/0 gives NaN; callers silence NumPy's warning about it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fourfold._errors import InputError
+from fourfold._types import Array
+from fourfold.metrics.formulas import Counts, averaged, both_classes
+from fourfold.metrics.intervals import UNDEFINED, z_score
+from fourfold.metrics.names import Metric
+from fourfold.metrics.operating_points import at_each
+from fourfold.metrics.ranking import Bins, rate
+
+CAVEAT = "Estimates assume that a score means what it did in the reference, and cannot see a change in that."
+USUAL = ("accuracy", "precision", "recall", "f1", "roc_auc")
+_RANKING = ("roc_auc", "average_precision")
+_GROUPS = 48
+_HUGE = 1e300
+
+
+def require_estimable(metric: Metric, name: str) -> None:
+    of_counts = metric.definition.basis in ("class", "classes") and metric.average != "samples"
+    if metric.labels or not (of_counts or metric.name in _RANKING):
+        raise InputError(
+            f"{name} cannot be estimated. Name a metric at the threshold, such as recall, with no class in "
+            "brackets; or roc_auc, or average_precision"
+        )
+
+
+def isotonic(positives: Array, rows: Array) -> Array:
+    """The first position of each block, where neighbours are pooled until their shares of positives rise."""
+    starts = np.arange(len(rows))
+    while True:
+        shares = positives / rows
+        kept = np.flatnonzero(np.append(True, shares[1:] > shares[:-1]))
+        if 8 * len(kept) > 7 * len(rows):  # One heavy block may go on to swallow a neighbour in each round.
+            break
+        starts, positives, rows = starts[kept], np.add.reduceat(positives, kept), np.add.reduceat(rows, kept)
+    blocks: list[tuple[int, float, float]] = []
+    for start, hits, size in zip(starts.tolist(), positives.tolist(), rows.tolist(), strict=True):
+        while blocks and blocks[-1][1] / blocks[-1][2] >= hits / size:
+            start, more_hits, more = blocks.pop()
+            hits, size = hits + more_hits, size + more
+        blocks.append((start, hits, size))
+    return np.array([block[0] for block in blocks])
+
+
+class Calibration:
+    """The chance of a positive at any score: level within a block, and a straight line between two."""
+
+    def __init__(self, reference: Bins) -> None:
+        low, high, negatives, positives = (field[::-1] for field in reference)
+        starts = isotonic(positives, negatives + positives)
+        self._reference, self.rows = reference, np.add.reduceat(negatives + positives, starts)
+        self.shares = np.add.reduceat(positives, starts) / self.rows
+        ends = np.append(starts[1:], len(low)) - 1
+        self._knots = np.column_stack([low[starts], high[ends]]).ravel().clip(-_HUGE, _HUGE)
+        self._optimism: dict[Metric, float] = {}
+
+    def at(self, bins: Bins) -> tuple[Array, Array]:
+        """For each bin the chance, and the nearest block."""
+        scores = bins.low.clip(-_HUGE, _HUGE) / 2 + bins.high.clip(-_HUGE, _HUGE) / 2
+        borders = self._knots[1:-1:2] / 2 + self._knots[2::2] / 2
+        return np.interp(scores, self._knots, self.shares.repeat(2)), borders.searchsorted(scores)
+
+    def optimism(self, metric: Metric) -> float:
+        """How far the estimate of a ranking metric lies above its true value in the reference itself.
+
+        The fit follows the noise wherever that improves the ranking, and pools it away where it does not.
+        """
+        if metric not in self._optimism:
+            estimate = Expectation(self, self._reference, 0).value(metric)
+            self._optimism[metric] = estimate - metric.apply(self._reference)[0]
+        return self._optimism[metric]
+
+
+class Expectation:
+    """Rows of some scores, each counted as p of a positive and 1 - p of a negative.
+
+    The `flagged` rows with the highest scores are those that are predicted positive. There is some row.
+    """
+
+    def __init__(self, calibration: Calibration, bins: Bins, flagged: float) -> None:
+        self._calibration, self._rows = calibration, bins.negatives + bins.positives
+        chance, blocks = calibration.at(bins)
+        self._bins = Bins(bins.low, bins.high, self._rows * (1 - chance), self._rows * chance)
+        # Half an imagined row of each class keeps a pure block from seeming certain.
+        size = calibration.rows[blocks]
+        smoothed = (chance * size + 0.5) / (size + 1)
+        # A row's label is a draw; and its block's share is off by an amount that all the block's rows share.
+        crowding = np.bincount(blocks, self._rows)[blocks] / size
+        self._variances = self._rows * smoothed * (1 - smoothed) * (1 + crowding)
+        passing = ((flagged - self._rows.cumsum()) / self._rows + 1).clip(0, 1).round(9)
+        sides = np.array([passing, 1 - passing])
+        self._sides = [(sides * each).sum(1) for each in (self._rows, self._bins.positives, self._variances)]
+
+    def value(self, metric: Metric) -> float:
+        if metric.name in _RANKING:
+            return float(metric.apply(self._bins)[0])
+        return float(_of_sides(metric, self._sides[0], self._sides[1][None])[0])
+
+    def interval(self, metric: Metric, level: float) -> tuple[float, float]:
+        """For the value that these rows will have. Each group's positives move by their standard error."""
+        if math.isnan(value := self.value(metric)):
+            return UNDEFINED
+        ranked, centre = metric.name in _RANKING, value
+        rows, positives, variances = self._sides
+        if ranked:
+            centre -= self._calibration.optimism(metric)
+            progress = np.floor(_GROUPS * rate(self._rows)) + np.floor(_GROUPS * rate(self._bins.positives))
+            starts = np.flatnonzero(np.diff(progress, prepend=-1))
+            each = (self._rows, self._bins.positives, self._variances)
+            rows, positives, variances = (np.add.reduceat(amounts, starts) for amounts in each)
+        steps = np.diag(np.sqrt(variances))
+        moved = positives + np.vstack([0 * rows, steps, -steps])
+        # The sum of many small groups is not as skewed as each is, so theirs may pass 0 or their rows.
+        values = _of_groups(metric, rows, moved) if ranked else _of_sides(metric, rows, moved.clip(0, rows))
+        changes = np.nan_to_num(values[1:] - values[0])
+        down, up = (z_score(level) * np.linalg.norm(part) for part in (changes.clip(max=0), changes.clip(0)))
+        least, most = metric.definition.range
+        return float(max(min(centre - down, value), least)), float(min(max(centre + up, value), most))
+
+
+def _of_sides(metric: Metric, rows: Array, positives: Array) -> Any:
+    """From the rows that are flagged and those that are not, for each row of their `positives`."""
+    (tp, fn), (fp, tn) = positives.T, (rows - positives).clip(0).T
+    if metric.average == "binary" or metric.definition.basis == "classes":
+        return at_each(metric, Counts(tp, fp, fn, tn))
+    return averaged(metric.apply, both_classes(Counts(tp, fp, fn, tn)), metric.average, None)
+
+
+def _of_groups(metric: Metric, rows: Array, positives: Array) -> Any:
+    """Likewise from groups of neighbouring scores, each taken as a tie."""
+    found = positives.cumsum(1)
+    if metric.name == "average_precision":
+        return (positives * found / rows.cumsum()).sum(1) / found[:, -1]
+    return ((rows - positives) * (found - positives / 2)).sum(1) / found[:, -1] / (rows.sum() - found[:, -1])

@@ -1,0 +1,86 @@
+"""Metrics as estimated from a reference, beside those that labels have given."""
+
+import math
+from collections.abc import Iterator
+
+from fourfold.accumulators import interface
+from fourfold.metrics.estimation import CAVEAT, USUAL
+from fourfold.reporting import wording
+from fourfold.reporting.content import Block, Finding, Findings, Section, Table
+from fourfold.reporting.estimates import Estimate, interval
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.predicted import Profile
+from fourfold.reporting.sections.predictions import IN_CHARTS, IN_TEXT, over_time
+from fourfold.reporting.wording import number
+
+_DRAWN = ("recall", "precision")
+_FALSE_ALARM = 1e-3
+_MATTERS = 0.02
+_FEWEST = 20  # Expected rows of each class. With fewer, the interval is no guide so far out.
+
+
+def blocks(moment: Moment, page: bool) -> Iterator[Block]:
+    if (said := moment.predicted) is None or not said.total.count or not (found := said.total.estimates()):
+        return
+    labelled = moment.count > 0 and moment.whole is not None
+    rows: list[list[str | Estimate]] = [
+        [wording.heading(name), estimate, *([_measured(moment.leaf, name)] if labelled else [])]
+        for name, estimate in found.items()
+    ]
+    note = "Estimates are of all the predictions" + ", and measured values of those with a label" * labelled
+    yield Table("Estimates", f"{note}. {CAVEAT}", ["Metric", "Estimated", *["Measured"] * labelled], rows)
+    if not page or (trend := said.periods(IN_CHARTS)) is None:
+        return
+    (periods, each), clock = trend, interface.spec(moment.acc).clock
+    leaves: dict[int, interface.Leaf] = {}
+    if labelled and clock is not None and not periods.length % clock.every:
+        parts = interface.by_period(moment.acc, periods.length)
+        leaves = {key: parts.part(at) for at, key in enumerate(parts.keys)}
+    estimates = [one.estimates(_DRAWN) for one in each]
+    for name in _DRAWN:
+        lines = {f"estimated {name}": [one[name] for one in estimates]}
+        if leaves:
+            lines[f"measured {name}"] = [_measured(leaves.get(key), name) for key in periods.keys]
+        yield over_time(periods, f"Estimated {name}", f" {CAVEAT}", lines)
+
+
+def _measured(leaf: interface.Leaf | None, name: str) -> Estimate:
+    return (
+        Estimate(math.nan) if leaf is None else Estimate(interface.measure(leaf, name), interval(leaf, name))
+    )
+
+
+def findings(moment: Moment) -> Findings:
+    """The labelled rows are held to the estimate for those very rows, so uneven labels make no gap."""
+    reference = moment.stream.reference
+    if reference is None or reference.obstacle is not None or not moment.count or moment.whole is None:
+        return
+    subjects = [("", moment.leaf)]
+    if (periods := moment.periods(IN_TEXT)) is not None:
+        parts = interface.by_period(moment.acc, periods.length)
+        each = [(f" from {periods.spell(key)}", parts.part(at)) for at, key in enumerate(parts.keys)]
+        subjects += each[::-1]
+    level = 1 - _FALSE_ALARM / len(subjects) / len(USUAL)
+    for when, leaf in subjects:
+        found = Profile(leaf, reference).estimates((*USUAL, "prevalence"), level)
+        share = found.pop("prevalence").value
+        gaps = []
+        for name, (value, ends) in found.items() if leaf.count * min(share, 1 - share) >= _FEWEST else ():
+            measured = interface.measure(leaf, name)
+            if ends is not None and abs(measured - value) >= _MATTERS and not ends[0] <= measured <= ends[1]:
+                gaps.append((abs(measured - value), name, measured, value))
+        if gaps:
+            _, name, measured, value = max(gaps)
+            side = "below" if measured < value else "above"
+            detail = (
+                f"On the labelled rows{when and ' of the period'}{when} it is {number(measured)}, and was "
+                f"estimated at {number(value)}. Scores no longer mean what they did in the reference, or the "
+                "labels that have come are not typical."
+            )
+            yield Finding(
+                "estimate_gap", f"Measured {wording.metric(name)} is clearly {side} its estimate.", detail
+            )
+            return
+
+
+SECTION = Section(blocks, findings, unlabelled=True)

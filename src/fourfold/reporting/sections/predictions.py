@@ -1,0 +1,143 @@
+"""What the model said: how many rows, how many it flagged, where the scores lie, and how far they moved."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fourfold.inputs.times import as_datetime
+from fourfold.metrics import drift
+from fourfold.metrics.ranking import Bins
+from fourfold.reporting import wording
+from fourfold.reporting.chart import Axis, Chart, Line
+from fourfold.reporting.content import MOST_ROWS, Block, Finding, Findings, Section, Table
+from fourfold.reporting.estimates import Estimate
+from fourfold.reporting.evidence import FEW
+from fourfold.reporting.moment import Moment
+from fourfold.reporting.periods import Periods
+from fourfold.reporting.predicted import QUANTILES, Predicted, Profile
+from fourfold.reporting.wording import number, percent
+
+IN_TEXT, IN_CHARTS = 12, 60
+"""Periods."""
+_LARGE_DRIFT = 0.25
+_BARS = 20
+
+
+def gist(said: Predicted) -> str:
+    total = said.total
+    rate = total.metric("selection_rate", False).value if "selection_rate" in total.names else math.nan
+    flagged = "" if math.isnan(rate) else f" and flagged {percent(rate)} of them"
+    return f"The model has made {wording.plural(total.count, 'prediction')}{flagged}. None has a label here."
+
+
+def blocks(moment: Moment, page: bool) -> Iterator[Block]:
+    if (said := moment.predicted) is None or not said.total.count:
+        return
+    periods = said.periods(IN_TEXT)
+    rows = (
+        [] if periods is None else list(zip(map(periods[0].spell, periods[0].keys), periods[1], strict=True))
+    )
+    note = "Every prediction counts, with or without a label."
+    note += " The percentages are quantiles of the scores." * bool(said.total.quantiles)
+    note += " Drift is the population stability index." * (said.reference is not None)
+    yield _table(said, "Predictions", note, "From" * bool(rows), [*rows, ("All", said.total)])
+    if (parts := said.slices) is not None:
+        shown = np.argsort(-parts.counts, kind="stable")[:MOST_ROWS].tolist()
+        note = f"The {len(shown)} largest of {len(parts.keys):,}." * (len(shown) < len(parts.keys))
+        keys = wording.labels([parts.keys[at] for at in shown])
+        rows = [(key, said.profile(parts, at)) for key, at in zip(keys, shown, strict=True)]
+        yield _table(said, "Predictions by slice", note, "Slice", rows)
+
+
+def _table(said: Predicted, title: str, note: str, corner: str, rows: Sequence[tuple[str, Profile]]) -> Table:
+    total, compared = said.total, said.reference is not None
+    header = [corner, "Rows", *map(wording.heading, total.names)]
+    header += [percent(share) for share in QUANTILES if total.quantiles] + ["Drift"] * compared
+
+    def cells(one: Profile) -> list[Estimate]:
+        quantiles = one.quantiles or [math.nan] * len(total.quantiles)
+        figures = [one.metric(name, False) for name in total.names]
+        return [*figures, *map(Estimate, [*quantiles, *[one.drift] * compared])]
+
+    marked = frozenset(at for at, (_, one) in enumerate(rows) if one.least_drift > _LARGE_DRIFT)
+    return Table(title, note, header, [[key, f"{one.count:,}", *cells(one)] for key, one in rows], marked)
+
+
+def charts(moment: Moment, page: bool) -> Iterator[Block]:
+    if not page or (said := moment.predicted) is None or not said.total.count:
+        return
+    if (bins := said.total.distribution.bins) is not None and len(bins.low):
+        yield _histogram(bins, None if said.reference is None else said.reference.distribution.bins)
+    if (found := said.periods(IN_CHARTS)) is None:
+        return
+    periods, each = found
+    yield over_time(periods, "Volume", "", {"predictions": [Estimate(one.count) for one in each]}, (0,))
+    lines = {wording.metric(name): [one.metric(name) for one in each] for name in said.total.names}
+    yield over_time(periods, "Predictions over time", " Bands are 95% intervals.", lines)
+
+
+def over_time(
+    periods: Periods, title: str, note: str, series: dict[str, list[Estimate]], also: Sequence[float] = ()
+) -> Chart:
+    lines = [periods.line(name, estimates) for name, estimates in series.items()]
+    shown = np.concatenate([also, *(np.ravel([line.y, *(line.band or ())]) for line in lines)])
+    note = f"Each point starts a period of {periods.span}.{note}"
+    return Chart(title, note, periods.axis(), Axis.over("", shown), lines)
+
+
+def _histogram(bins: Bins, reference: Bins | None) -> Chart:
+    sides = {"predictions": bins} | ({} if reference is None else {"reference": reference})
+    across = Axis.over("Score", np.ravel([drift.quantiles(side, (0.001, 0.999)) for side in sides.values()]))
+    edges, lines = np.linspace(across.low, across.high, _BARS + 1), []
+    for name, side in sides.items():
+        rows = drift.grouped(side, edges[1:-1])
+        lines.append(
+            Line(name, edges, np.append(rows, rows[-1]) / rows.sum(), steps=True, guide=side is not bins)
+        )
+    up = Axis.over("Share of rows", np.append(0, [line.y for line in lines]))
+    return Chart("Spread of scores", f"In {_BARS} equal bins.", across, up, lines)
+
+
+def data(moment: Moment) -> dict[str, Any]:
+    if (said := moment.predicted) is None:
+        return {"predictions": None}
+    names, slices, windows = said.total.names, None, None
+    if (parts := said.slices) is not None:
+        slices = [
+            {"slice": list(key) if isinstance(key, tuple) else key} | said.profile(parts, at).as_json(names)
+            for at, key in enumerate(parts.keys)
+        ]
+    if (found := said.periods(math.inf)) is not None:
+        periods, each = found
+        starts = periods.keys if periods.steps else [as_datetime(key).isoformat() for key in periods.keys]
+        windows = [{"time": start} | one.as_json(names) for start, one in zip(starts, each, strict=True)]
+    return {"predictions": said.total.as_json(names) | {"slices": slices, "windows": windows}}
+
+
+def findings(moment: Moment) -> Findings:
+    """Of all the predictions, or else of the newest period that has some rows."""
+    if (said := moment.predicted) is None:
+        return
+    subjects = [("", said.total)]
+    if (found := said.periods(IN_TEXT)) is not None:
+        filled = [pair for pair in zip(found[0].keys, found[1], strict=True) if pair[1].count >= FEW]
+        subjects += [(f" in the period from {found[0].spell(start)}", one) for start, one in filled[-1:]]
+    for when, one in subjects:
+        bins = one.distribution.bins
+        if one.count >= FEW and bins is not None and len(bins.low) and bins.low[-1] == bins.high[0]:
+            detail = f"All {one.count:,} predictions{when} are {bins.low[0]:.6g}."
+            yield Finding("constant", "The model gives every row the same score.", detail)
+            return
+    for when, one in subjects:
+        if one.count >= FEW and one.least_drift > _LARGE_DRIFT:
+            detail = (
+                f"The stability index{when} is {number(one.drift)}; from {_LARGE_DRIFT} it counts as large."
+            )
+            yield Finding("drift", "The predictions have drifted from the reference.", detail)
+            return
+
+
+SECTION = Section(blocks, findings, data, unlabelled=True)
+CHARTS = Section(charts, lambda moment: (), unlabelled=True)

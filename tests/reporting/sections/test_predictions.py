@@ -1,0 +1,84 @@
+import json
+
+import numpy as np
+import pytest
+
+import fourfold as ff
+from fourfold.accumulators.interface import Reference
+from fourfold.reporting.document import Report, web_page
+from fourfold.reporting.stream import Stream
+from tests.accumulators.predictions.test_reference import draw
+
+RNG = np.random.default_rng(3)
+REFERENCE = ff.Scores().update(*draw(RNG, 5000))
+Y, P = draw(RNG, 4000)
+STEP = np.arange(4000) // 1000
+
+
+def windows(template):
+    return ff.Windowed(template, every=1, keep=10)
+
+
+def joined(y, p, labelled=slice(None), reference=REFERENCE):
+    said = windows(ff.Predictions(ff.Scores())).update(None, p, time=STEP[: len(p)])
+    known = windows(ff.Scores()).update(y[labelled], p[labelled], time=STEP[: len(p)][labelled])
+    return Report(known, (), Stream(predictions=said, reference=Reference(reference)))
+
+
+def kinds(report):
+    return {finding["kind"] for finding in report.to_dict()["findings"]}
+
+
+def test_volume_selection_rate_and_spread():
+    by = np.where(np.arange(4000) % 4, "<b>", "a")
+    report = ff.report(windows(ff.Sliced(ff.Predictions(ff.Scores()))).update(None, P, by=by, time=STEP))
+    found = json.loads(json.dumps(report.to_dict(), allow_nan=False))["predictions"]
+    for part, scores in (found, P), (found["slices"][1], P[::4]), (found["windows"][3], P[3000:]):
+        assert part["count"] == len(scores)
+        assert part["metrics"] == pytest.approx(
+            {"selection_rate": (scores >= 0.5).mean(), "mean_score": scores.mean()}
+        )
+        assert [*part["quantiles"].values()] == [*np.quantile(scores, [0.1, 0.5, 0.9], method="inverted_cdf")]
+        assert part["drift"] is part["estimated"] is None
+    assert "4,000 predictions" in str(report) and "Predictions by slice" in str(report)
+    page = web_page(report)
+    assert "Spread of scores" in page and "Volume" in page and "&lt;b&gt;</" in page
+
+
+@pytest.mark.parametrize("given", [[], ["a", "b", "b", "c", "d", "e"]])
+def test_predicted_labels(given):
+    report = ff.report(ff.Sliced(ff.Predictions(ff.Confusion())).update(None, given, by=given))
+    assert report.to_dict()["predictions"]["count"] == len(given)
+    assert (
+        ("Selection rate of b" in str(report)) == ("Selection rate of b" in web_page(report)) == bool(given)
+    )
+
+
+def test_estimates_are_marked_and_stand_beside_measured_values():
+    before, after = joined(Y, P, slice(0)), joined(Y, P, slice(2500))
+    value = ff.Predictions(ff.Scores()).update(None, P).estimate(REFERENCE, "recall")["recall"][0]
+    for report in before, after:
+        assert report.to_dict()["predictions"]["estimated"]["metrics"]["recall"] == pytest.approx(value)
+        assert "cannot see" in " ".join(str(report).split()) and "estimated recall" in web_page(report)
+    assert before.to_dict()["count"] == 0 and "measured recall" not in web_page(before)
+    assert "Measured" in str(after) and "measured recall" in web_page(after)
+    assert not kinds(after) & {"estimate_gap", "drift", "constant"}
+
+
+def test_findings():
+    assert kinds(ff.report(ff.Predictions(ff.Scores()).update(None, np.zeros(99)))) == {"constant"}
+    assert kinds(joined(Y, np.where(STEP < 3, P, 0), slice(0))) == {"constant"}
+    assert kinds(joined(*draw(RNG, 4000, shift=1), slice(0))) == {"drift"}
+    assert "estimate_gap" in kinds(joined(np.where(STEP < 3, Y, RNG.permutation(Y)), P))
+    assert "estimate_gap" not in kinds(joined(Y, P, P > 0.4))  # Only some scores get a label.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "offset"), [(150, 0), (4000, 0), (4000, -5)])
+def test_a_steady_model_has_no_gap_and_no_drift(rows, offset):
+    rng, found = np.random.default_rng(0), 0
+    for _ in range(100):
+        reference = ff.Scores().update(*draw(rng, 3000, offset=offset))
+        report = joined(*draw(rng, rows, offset=offset), reference=reference)
+        found += bool({one.kind for one in report._findings} & {"estimate_gap", "drift"})
+    assert found <= 1
