@@ -22,6 +22,20 @@ def test_the_examples_run(page, tmp_path):
     docs.run(page, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```python\nprint(1)\n```\n\n```text\n2\n```\n",
+        "```console\n$ echo 1; echo 2\n...\n1\n```\n",
+        "```console\n$ ls absent\n```\n",
+    ],
+)
+def test_a_page_that_shows_the_wrong_output_fails(text, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises(AssertionError, match="but it printed"):
+        docs.run(tmp_path / "page.md", tmp_path)
+
+
 def test_the_docstrings_are_right(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("Agg")
@@ -38,6 +52,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_source_names_only_pages_that_exist():
+    source = "".join(path.read_text("utf-8") for path in (docs.ROOT / "src").rglob("*.py"))
+    assert set(re.findall(r"docs/([\w-]+\.md)", source)) <= {page.name for page in docs.PAGES}
 
 
 def test_the_api_page_lists_exactly_the_public_names():
