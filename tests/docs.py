@@ -53,8 +53,15 @@ def run(page, folder):
         "PYTHONUTF8": "1",
     }
     result = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, encoding="utf-8", timeout=600
+        [sys.executable, script],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=600,
     )
     assert result.returncode == 0, result.stderr
     for shown, printed in zip(outputs, result.stdout.split(f"{_BREAK}\n")[:-1], strict=True):
-        assert shown is None or matches(shown, printed), f"the page shows:\n{shown}\nbut it printed:\n{printed}"
+        assert shown is None or matches(shown, printed), (
+            f"the page shows:\n{shown}\nbut it printed:\n{printed}"
+        )

@@ -1,4 +1,4 @@
-"""When one rule fires and resolves. docs/monitoring.md gives the reasons for the test and its error rates."""
+"""When one rule fires and resolves. docs/alerts.md gives the reasons for the test and its error rates."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
