@@ -1,7 +1,7 @@
 """Runs the examples in the manual, and checks what it says that they print.
 
-A `python` block is run. A `text` block straight after it is its output. In a `console` block, what follows `$` is run
-in a shell, and the rest is its output. In any output, a line of `...` stands for lines that are left out.
+A `python` block is run. A `text` block straight after it is its output. In a `console` block, what follows
+`$` is run in a shell, and the rest is its output. In any output, a line of `...` stands for lines left out.
 """
 
 import os
