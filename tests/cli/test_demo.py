@@ -20,3 +20,5 @@ def test_the_demo(tmp_path):
     for cell in confusion_matrix(truth == "fraud", score >= 0.5).ravel():
         assert f"{cell:,}" in result.stdout and f"{cell:,}" in page
     assert re.findall(r"(\d\d):00 UTC  alert (\w+) for (\w+)", result.stdout) == [("16", "firing", "BR")]
+    told = " ".join(result.stdout.split())
+    assert "The candidate is better on recall" in told and "clearly worse in slice JP." in told

@@ -129,3 +129,13 @@ def test_a_column_of_lists_and_a_named_index(template):
     template, columns = ff.Sliced(template), {**COLUMNS, "by": "country"}
     result = evaluate(dd.from_pandas(data, 3), template, **columns)
     assert result.table("accuracy") == ff.evaluate(data, template, **columns).table("accuracy")
+
+
+def test_groups_and_a_baseline(client, tmp_path):
+    template, columns = ff.Grouped(ff.Confusion()), {**COLUMNS, "group": "weight"}
+    assert evaluate(partitioned(PARTS), template, **columns) == ff.evaluate(WHOLE, template, **columns)
+    for name, part in (("a.csv", DATA[:200]), ("b.csv", DATA[200:])):
+        part.assign(old=part["pred"].to_numpy()[::-1]).to_csv(tmp_path / name)
+    command = "eval", tmp_path, "--true", "label", "--pred", "pred", "--baseline", "old", "--json"
+    there = parse(run_process(*command, "--scheduler", client.scheduler.address).stdout)
+    assert there["verdict"] == "better" and there == parse(run_process(*command).stdout)

@@ -103,3 +103,8 @@ def test_vectors_nested_fields_and_the_files_that_spark_writes(spark, tmp_path):
         '5"',
         'a "b", c',
     )
+
+
+def test_groups(df):
+    template, columns = ff.Grouped(ff.Confusion()), {**COLUMNS, "group": "weight"}
+    assert evaluate(df, template, **columns) == ff.evaluate(DATA, template, **columns)

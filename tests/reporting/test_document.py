@@ -259,7 +259,7 @@ def test_a_share_has_its_interval_under_any_name():
     report = ff.report(acc, "mcc", "error_rate", "sensitivity")
     expected = {"mcc": None, "error_rate": wilson(1, 4), "sensitivity": wilson(2, 3)}
     assert report.to_dict()["slices"][0]["intervals"] == expected
-    assert "Worst first by MCC, from 30 rows up." in str(report)
+    assert "Worst first by MCC, giving small slices the benefit of the doubt." in str(report)
 
 
 def test_a_slow_interval_is_given_when_its_metric_is_named():

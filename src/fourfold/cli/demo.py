@@ -1,4 +1,4 @@
-"""`fourfold demo`: shards, merging, an alert and a report, on a simulated day of payments."""
+"""`fourfold demo`: shards, merging, an alert, a report and a comparison, on a simulated day of payments."""
 
 from typing import Annotated, Any
 
@@ -61,6 +61,20 @@ def watch() -> list[dict[str, Any]]:
     return alerts
 
 
+def rematch() -> Any:
+    """The model against a retrained one, which is a little better in general and worse in Japan."""
+    day, rng = simulate(0), np.random.default_rng(SHARDS)
+    customer = rng.integers(0, ROWS // 10, ROWS)
+    gain = (day["label"] == "fraud") * np.where(day["country"] == "JP", -1.0, 0.8) + rng.normal(0, 0.2, ROWS)
+    odds = day["score"] / (1 - day["score"]) * np.exp(gain)
+    template = ff.Sliced(ff.Grouped(ff.Confusion(positive="fraud", threshold=0.5)))
+    old, new = (
+        template.empty().update(day["label"], score, by=day["country"], group=customer)
+        for score in (day["score"], odds / (1 + odds))
+    )
+    return ff.compare(old, new)
+
+
 @plain_errors()
 def demo(
     html: Annotated[
@@ -79,7 +93,7 @@ def demo(
     logging.getLogger("fourfold.monitor").addHandler(logging.NullHandler())  # Alerts are put in words below.
     with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:
         parts = pool.map(count_shard, range(SHARDS))
-        alerts = watch()
+        alerts, comparison = watch(), ff.report(rematch(), "recall")
         report = ff.report(ff.merge(parts))
 
     print(f"{WORKERS} worker processes counted {SHARDS} shards. Merged, they give:\n\n{report}\n")
@@ -89,5 +103,8 @@ def demo(
         print(
             f"  {alert['time'][11:16]} UTC  alert {alert['state']} for {where}: recall {alert['value']:.2f}"
         )
+    print(
+        f"\nA retrained model scored one shard too. Against the first, customer by customer:\n\n{comparison}"
+    )
     report.save(html)
     print(f"\nThe full report, with curves and trends, is in {html}")

@@ -1,19 +1,17 @@
 """`fourfold eval`: count files, show the result, and hold it to requirements."""
 
-import operator
 import os
-import re
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fourfold import InputError, Sliced
+from fourfold import Grouped, InputError, Sliced, compare
 from fourfold._errors import needs_extra
 from fourfold.cli.options import (
     KindOption,
@@ -29,42 +27,21 @@ from fourfold.cli.options import (
 )
 from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render, show
 from fourfold.cli.periods import by_period, check_periods
+from fourfold.cli.requirements import (
+    RequireOption,
+    RequireSlicesOption,
+    exit_unless_met,
+    judge,
+    read_requirements,
+)
 from fourfold.cli.source import Source
 from fourfold.inputs.labels.text import as_integer
 from fourfold.kernels.stand_ins import numpy_counting
-from fourfold.metrics.names import parse, split_name
 from fourfold.tables import MOST_WORKERS
 
 if TYPE_CHECKING:
     from fourfold.tables.job import Job
     from fourfold.tables.subtotals import Progress
-
-_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
-
-
-class _Requirement(NamedTuple):
-    metric: str
-    comparison: str
-    bound: float
-
-    @classmethod
-    def read(cls, text: str) -> "_Requirement":
-        name, rest = split_name(text)
-        match = re.fullmatch(r"\s*([<>]=?)\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", rest)
-        if not match or not name:
-            raise InputError(f'--require {text!r} is not like "recall>=0.9". In a shell it needs the quotes')
-        parse(name)
-        return cls(name, match[1], float(match[2]))
-
-    def failure(self, state: Any) -> str | None:
-        with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as doubts:
-            value = state.compute(self.metric)[self.metric]
-        for doubt in doubts:
-            warn(str(doubt.message).replace(": see bounds()", "").replace("max_bins", "--max-bins"))
-        if _COMPARISONS[self.comparison](value, self.bound):
-            return None
-        found = "undefined" if value != value else value
-        return f"requirement not met: {self.metric}{self.comparison}{self.bound:.15g}, but it is {found}"
 
 
 @plain_errors()
@@ -94,6 +71,14 @@ def evaluate(
         str | None, option("--every", "SPAN", "Also give metrics for each period, such as 1d or 1h.")
     ] = None,
     weight: Annotated[str | None, option("--weight", "COL", "The column of row weights.")] = None,
+    group: Annotated[
+        str | None,
+        option("--group", "COL", "The patient, user or document of each row, for honest intervals."),
+    ] = None,
+    baseline: Annotated[
+        list[str] | None,
+        option("--baseline", "COL", "Another model's column, to compare --pred or --score with."),
+    ] = None,
     metrics: MetricOption = None,
     missing: MissingOption = None,
     skip_missing: SkipMissingOption = False,
@@ -108,9 +93,8 @@ def evaluate(
     save: Annotated[str | None, option("--save", "STATE", "Save the counts, for merge and report.")] = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
-    require: Annotated[
-        list[str] | None, option("--require", "RULE", 'Exit with 1 unless, say, "recall>=0.9". Repeatable.')
-    ] = None,
+    require: RequireOption = None,
+    require_slices: RequireSlicesOption = None,
 ) -> None:
     """Compute metrics from CSV, TSV, JSON, Parquet, Arrow or xlsx files, Delta tables, or a query."""
     source = Source(files or [], sql, sheet)
@@ -121,7 +105,9 @@ def evaluate(
         raise InputError("give either --pred COL, for predicted labels, or --score COL, for scores")
     if skip_missing and missing == "wrong":
         raise InputError("give either --missing wrong or --skip-missing")
-    requirements = [_Requirement.read(text) for text in require or ()]
+    if baseline:
+        _check_baseline(baseline, score or [pred or ""], every)
+    requirements = read_requirements(require, require_slices, sliced=bool(by), compared=bool(baseline))
     build = partial(
         build_template,
         scores=bool(score),
@@ -131,7 +117,11 @@ def evaluate(
         max_bins=max_bins,
         missing=missing.value if missing else "skip" if skip_missing else "raise",
     )
-    templates = [Sliced(leaf) if by else leaf for leaf in _templates(build, labels, positive, score or [])]
+    templates = _templates(build, labels, positive, score or [])
+    if group is not None or baseline:
+        templates = list(map(Grouped, templates))
+    if by:
+        templates = list(map(Sliced, templates))
     if every is not None:
         templates = [by_period(template, every) for template in templates]
     # A metric that cannot be had should fail now, not after the run.
@@ -146,24 +136,39 @@ def evaluate(
             check_target(save, chain([html], source.local_files()))
             check_target(html, source.local_files())
             keys = by[0] if by and len(by) == 1 else by or None
+            columns = {"by": keys, "time": time, "sample_weight": weight, "group": group}
             job = Job.create(
-                *templates, y_true=true, y_pred=score or pred, by=keys, time=time, sample_weight=weight
+                *templates, y_true=true, y_pred=score or pred, baseline=baseline or None, **columns
             )
             if scheduler is None:
-                state = _count_here(source, job, workers)
+                counted = _count_here(source, job, workers)
             else:
-                state = _count_there(source, job, scheduler)
+                counted = _count_there(source, job, scheduler)
+        state, old = counted if baseline else (counted, None)
         if every is not None:
             check_periods(state, every)
-        failures = [failure for requirement in requirements if (failure := requirement.failure(state))]
-        text = render(state, metrics, as_json, html)
+        verdicts = judge(requirements, state, old)
+        text = render(
+            state if old is None else compare(old, state), metrics, as_json, html, verdicts=verdicts
+        )
     if save is not None:
         state.save(save)
     show(text)
-    for failure in failures:
-        warn(failure)
-    if failures:
-        raise typer.Exit(1)
+    exit_unless_met(verdicts)
+
+
+def _check_baseline(baseline: list[str], candidate: list[str], every: str | None) -> None:
+    if len(baseline) != len(candidate):
+        raise InputError(
+            f"give --baseline once for each column of --pred or --score, in their order: {len(candidate)}, "
+            f"not {len(baseline)}"
+        )
+    if baseline == candidate:
+        raise InputError("--baseline names the candidate's own column. Name the other model's")
+    if every is not None:
+        raise InputError(
+            "a comparison has no periods, so --baseline cannot go with --every. Use --by for those"
+        )
 
 
 def _templates(build: partial[Any], labels: str | None, positive: str | None, scores: list[str]) -> list[Any]:

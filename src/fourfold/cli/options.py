@@ -60,6 +60,9 @@ _FLAGS = {
     "sheet=": "--sheet",
     "--labels, or set ignore=": "--labels",
     "keys, or raise max_slices": "keys",
+    "Count with Sliced, and ask its compute or interval": "Give --by, and name it in --metric or --require",
+    "Count with Sliced": "Give --by",
+    "Count both models with Sliced": "Count both with --by",
     "Count with Scores": "Give --score instead of --pred",
     "create the accumulator with": "set",
 }

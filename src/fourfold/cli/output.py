@@ -3,13 +3,14 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import typer
 
 from fourfold import InputError, report
 from fourfold.cli.options import option
+from fourfold.cli.requirements import Verdict
 from fourfold.state.files import write_atomically
 
 MetricOption = Annotated[
@@ -20,12 +21,20 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print strict JSON inst
 HtmlOption = Annotated[str | None, option("--html", "FILE", "Also write the report as one web page.")]
 
 
-def render(state: Any, metrics: list[str] | None, as_json: bool, html: str | None, status: Any = None) -> str:
+def render(
+    state: Any,
+    metrics: list[str] | None,
+    as_json: bool,
+    html: str | None,
+    status: Any = None,
+    verdicts: Sequence[Verdict] = (),
+) -> str:
     """The report to print, with a monitor's `status` if given. A page that is asked for is written too."""
+    judged = {"requirements": [verdict.data for verdict in verdicts]} if verdicts else {}
     if status is not None:
-        return _with_status(state, metrics or [], status, as_json, html)
+        return _with_status(state, metrics or [], status, judged if as_json else None, html)
     result = report(state, *metrics or ())
-    text = json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result)
+    text = json.dumps(result.to_dict() | judged, allow_nan=False) if as_json else str(result)
     if html is not None:
         result.save(html)
     return text
@@ -40,16 +49,17 @@ def show(text: str) -> None:
 
 
 def _with_status(
-    state: Any, metrics: list[str], status: dict[str, Any], as_json: bool, html: str | None
+    state: Any, metrics: list[str], status: dict[str, Any], more: dict[str, Any] | None, html: str | None
 ) -> str:
+    """As JSON with `more` keys, or for None as text."""
     from fourfold.monitor.snapshots import in_words, page_of, report_of
 
     result = report_of(state, status, metrics)
     counters, alerts = in_words(status)
     if html is not None:
         write_atomically(html, page_of(result, status).encode())
-    if as_json:
-        return json.dumps(result.to_dict() | {"monitor": status}, allow_nan=False)
+    if more is not None:
+        return json.dumps(result.to_dict() | more | {"monitor": status}, allow_nan=False)
     lines = [f"{name}: {value}" for name, value in counters.items()] + [f"Firing: {line}" for line in alerts]
     return "\n".join([str(result), "", *lines])
 

@@ -5,9 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from fourfold import InputError, MergeError, load
-from fourfold.cli.options import plain_errors
+from fourfold import InputError, MergeError, compare, load
+from fourfold.accumulators.interface import spec
+from fourfold.cli.options import option, plain_errors
 from fourfold.cli.output import HtmlOption, JsonOption, MetricOption, check_target, render, show
+from fourfold.cli.requirements import (
+    RequireOption,
+    RequireSlicesOption,
+    exit_unless_met,
+    judge,
+    read_requirements,
+)
 
 
 @plain_errors()
@@ -39,11 +47,22 @@ def report(
     metrics: MetricOption = None,
     as_json: JsonOption = False,
     html: HtmlOption = None,
+    baseline: Annotated[
+        str | None, option("--baseline", "STATE", "An older state, or another model's, to compare with.")
+    ] = None,
+    require: RequireOption = None,
+    require_slices: RequireSlicesOption = None,
 ) -> None:
-    """Show the metrics of a saved state."""
-    check_target(html, [state])
+    """Show the metrics of a saved state, or how they differ from another's."""
+    check_target(html, [state, baseline])
     held, status = _load(state)
-    show(render(held, metrics, as_json, html, status))
+    old = None if baseline is None else _load(baseline)[0]
+    sliced = "by" in spec(held).keys
+    requirements = read_requirements(require, require_slices, sliced=sliced, compared=old is not None)
+    verdicts = judge(requirements, held, old)
+    shown, status = (held, status) if old is None else (compare(old, held), None)
+    show(render(shown, metrics, as_json, html, status, verdicts))
+    exit_unless_met(verdicts)
 
 
 def _load(path: str) -> tuple[Any, dict[str, Any] | None]:

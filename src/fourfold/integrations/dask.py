@@ -17,6 +17,7 @@ with needs_extra("dask"):
     from fourfold.tables.column_types import lists_from_text
     from fourfold.tables.fields import needed
     from fourfold.tables.job import Job, as_list
+    from fourfold.tables.row_ids import numbered
     from fourfold.tables.shards import RawRows, Shard, Wanted
     from fourfold.tables.sources.discovery import open_shards
     from fourfold.tables.sources.files import File, SpooledPipe
@@ -38,6 +39,7 @@ def evaluate(
     by: str | Sequence[str] | None = None,
     time: str | None = None,
     sample_weight: str | None = None,
+    group: str | None = None,
     client: Any = None,
     sheet: str | None = None,
 ) -> A:
@@ -53,7 +55,9 @@ def evaluate(
     >>> evaluate(frame, ff.Confusion(), y_true="label", y_pred="guess").accuracy()
     0.75
     """
-    job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
+    job = Job.create(
+        template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight, group=group
+    )
     state: A = _evaluate(source, job, client, sheet)
     return state
 
@@ -77,6 +81,7 @@ def _evaluate(source: Any, job: Job, client: Any, sheet: str | None = None) -> A
             raise InputError("the workers of a cluster cannot share a stream; give it to fourfold.evaluate")
         if any(isinstance(shard, File) and isinstance(shard.path, SpooledPipe) for shard in shards):
             raise InputError("the workers of a cluster cannot read standard input or a pipe; give files")
+        shards = numbered(shards) if job.numbers_rows else shards
         return settle(job, partial(_run, _count_shard, [_opaque(shard) for shard in shards], client))
 
 

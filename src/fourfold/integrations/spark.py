@@ -32,6 +32,7 @@ def evaluate(
     by: str | Sequence[str] | None = None,
     time: str | None = None,
     sample_weight: str | None = None,
+    group: str | None = None,
 ) -> A:
     """Like `fourfold.evaluate`, for a Spark data frame. The executors need fourfold installed.
 
@@ -42,7 +43,9 @@ def evaluate(
     ...     df = spark.read.parquet("predictions")
     ...     return evaluate(df, ff.Confusion(), y_true="label", y_pred="prediction").accuracy()
     """
-    job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
+    job = Job.create(
+        template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight, group=group
+    )
     if not hasattr(df, "mapInArrow"):
         raise InputError(f"df must be a pyspark.sql data frame, not {type(df).__name__}")
     found = needed(job.wanted, df.columns, "the data frame")

@@ -18,6 +18,7 @@ def evaluate(
     by: str | Sequence[str] | None = None,
     time: str | None = None,
     sample_weight: str | None = None,
+    group: str | None = None,
     workers: int = 1,
     sheet: str | None = None,
 ) -> A:
@@ -43,7 +44,9 @@ def evaluate(
 
     if not isinstance(workers, int) or not 1 <= workers <= MOST_WORKERS:
         raise InputError(f"workers must be a whole number from 1 to {MOST_WORKERS:,}, not {workers!r}")
-    job = Job.create(template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight)
+    job = Job.create(
+        template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight, group=group
+    )
     with open_shards(source, job, workers, sheet) as shards:
         state: A = settle(job, lambda job: count_in_threads(job, shards, workers))
     return state

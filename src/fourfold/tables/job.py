@@ -22,6 +22,9 @@ class Job:
     by: Names | None = None
     time: str | None = None
     sample_weight: str | None = None
+    group: str | None = None
+    baseline: Names | None = None
+    """Another model's predictions, for a second state. Without `group`, each row is then its own."""
     text_template: Any = None
     """Stands in for the template if the labels turn out to be strings. In a command, `1` could be either."""
     text_labels: bool = False
@@ -34,7 +37,7 @@ class Job:
         if not isinstance(template, Accumulator):
             raise InputError(f"template must be an accumulator, such as Confusion(), not {template!r:.60}")
         for argument, names in columns.items():
-            several = isinstance(names, list | tuple) and argument not in ("time", "sample_weight")
+            several = isinstance(names, list | tuple) and argument not in ("time", "sample_weight", "group")
             if names is None and not argument.startswith("y_"):
                 continue
             if not (
@@ -49,8 +52,8 @@ class Job:
         job = cls(template.empty(), text_template=text_template, text_labels=text, **columns)
         if len(as_list(job.y_true)) > 1 and not job.multilabel:
             raise InputError("y_true names several columns, which needs a multilabel template")
-        for argument in "y_true", "y_pred":
-            check_names(as_list(columns[argument]), argument, about.rules)
+        for argument in "y_true", "y_pred", "baseline":
+            check_names(as_list(columns.get(argument)), argument, about.rules)
         return job
 
     @cached_property
@@ -67,6 +70,10 @@ class Job:
         return entities(spec(self.template).template) is not None
 
     @cached_property
+    def skips_missing(self) -> bool:
+        return spec(self.template).rules.missing == "skip"
+
+    @cached_property
     def scored(self) -> bool:
         """Whether the predictions are scores rather than labels."""
         return spec(self.template).scores is not None or len(as_list(self.y_pred)) > 1
@@ -77,11 +84,21 @@ class Job:
         several = len(as_list(self.y_pred)) > 1 and not self.multilabel
         return several and spec(self.template).settings.get("kind") == "probability"
 
+    @property
+    def models(self) -> list[str]:
+        """The fields that name predictions. Each has a state of its own."""
+        return ["y_pred"] if self.baseline is None else ["y_pred", "baseline"]
+
+    @property
+    def numbers_rows(self) -> bool:
+        return self.baseline is not None and self.group is None
+
     @cached_property
     def wanted(self) -> Wanted:
-        truth, predictions = as_list(self.y_true), as_list(self.y_pred)
+        truth, predictions = as_list(self.y_true), as_list(self.y_pred) + as_list(self.baseline)
         numeric = as_list(self.sample_weight) + (predictions if self.scored else [])
         spelled = truth + ([] if self.scored else predictions) + as_list(self.by) + as_list(self.time)
+        spelled += as_list(self.group)
         return {name: name not in spelled for name in truth + predictions + numeric + spelled}
 
     @cached_property
@@ -106,8 +123,9 @@ def as_list(names: Names | None) -> list[str]:
 
 
 def _check_keys(keys: tuple[str, ...], columns: dict[str, Any]) -> None:
-    for argument, wrapper in ("by", "Sliced"), ("time", "Windowed"):
-        if columns.get(argument) is None and argument in keys:
+    for argument, wrapper in ("by", "Sliced"), ("time", "Windowed"), ("group", "Grouped"):
+        implied = argument == "group" and columns.get("baseline") is not None
+        if columns.get(argument) is None and argument in keys and not implied:
             raise InputError(f"a {wrapper} template needs {argument}= to name a column")
         if columns.get(argument) is not None and argument not in keys:
             raise InputError(f"{argument}= needs a template wrapped in {wrapper}(...)")

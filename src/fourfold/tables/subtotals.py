@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from threading import Event
 from typing import Any
@@ -17,6 +18,7 @@ import pyarrow as pa
 
 from fourfold._errors import InputError, MergeError, problem_of, show
 from fourfold.accumulators.interface import part_count, spec
+from fourfold.inputs.containers.adapters import as_column
 from fourfold.inputs.rows import missing_remedy
 from fourfold.tables.cells import BadCell, holds_sets, is_list, numbers, times
 from fourfold.tables.coalescing import coalesced
@@ -24,6 +26,7 @@ from fourfold.tables.column_types import lists_from_text
 from fourfold.tables.doubts import refuse_identifiers, rival_scores
 from fourfold.tables.job import Job, Names, as_list
 from fourfold.tables.label_columns import LabelReader, NotInteger, read_keys
+from fourfold.tables.row_ids import ROW_ID, numbered
 from fourfold.tables.shards import RawRows, Shard, listing
 
 Progress = Callable[[int, int], None]
@@ -63,17 +66,19 @@ class Subtotal:
         self.stale |= other.stale or (other.rows > 0 and not job.reads_like(other.job))
         if other.rows and not self.stale:
             try:
-                self.state += other.state
+                for ours, theirs in zip(self.states, other.states, strict=True):
+                    ours += theirs
             except MergeError as error:  # Such as too many slices, which one worker would call bad input.
                 raise InputError(str(error)) from None
-            self.labels.merge(other.labels)
+            for reader, other_reader in zip(self.readers, other.readers, strict=True):
+                reader.merge(other_reader)
             self.rows += other.rows
             self.warning = self.warning or other.warning
         return self
 
     def _begin(self, job: Job) -> None:
-        self.job, self.state = job, job.template.empty()
-        self.labels = LabelReader(job.spellings, job.text_labels, job.scored)
+        self.job, self.states = job, [job.template.empty() for _ in job.models]
+        self.readers = [LabelReader(job.spellings, job.text_labels, job.scored) for _ in job.models]
         self.stale |= self.rows > 0
 
     def _count(self, batch: RawRows) -> None:
@@ -82,20 +87,30 @@ class Subtotal:
         if job.by is not None:
             keys = {name: self._keys(batch, name) for name in as_list(job.by)}
             options["by"] = keys[job.by] if isinstance(job.by, str) else keys
-        y_true = self._labels(batch, job.y_true, "y_true", job.multilabel)
-        y_pred = self._labels(batch, job.y_pred, "y_pred", job.multilabel or job.scored)
-        if job.scored and self.warning is None and isinstance(y_pred, np.ndarray):
-            self.warning = rival_scores(job, y_pred, batch.locate)
+        truths, predictions = [], []
+        for model, reader in zip(job.models, self.readers, strict=True):
+            truths.append(self._labels(batch, job.y_true, "y_true", job.multilabel, reader))
+            y_pred = self._labels(batch, getattr(job, model), "y_pred", job.multilabel or job.scored, reader)
+            predictions.append(y_pred)
+            if job.scored and self.warning is None and model == "y_pred" and isinstance(y_pred, np.ndarray):
+                self.warning = rival_scores(job, y_pred, batch.locate)
+        if job.group is not None or job.numbers_rows:
+            with _reading(batch, job.group or ROW_ID) as column:
+                options["group"] = read_keys(column, text=not pa.types.is_integer(column.type))
         if job.time is not None:
             with _reading(batch, job.time) as column:
                 options["time"] = times(column, batch.decimal)
         if job.sample_weight is not None:
             options["sample_weight"] = _numbers(batch, job.sample_weight)
-        if not self.labels.doubtful:
+        if any(reader.doubtful for reader in self.readers):
+            return
+        if job.baseline is not None and job.skips_missing:
+            truths = [_unless_missing(truth, predictions) for truth in truths]
+        for model, state, y_true, y_pred in zip(job.models, self.states, truths, predictions, strict=True):
             try:
-                self.state.update(y_true, y_pred, **options)
+                state.update(y_true, y_pred, **options)
             except InputError as error:
-                raise _relocated(error, batch, job) from None
+                raise _relocated(error, batch, replace(job, y_pred=getattr(job, model))) from None
 
     def _keys(self, batch: RawRows, name: str) -> Any:
         with _reading(batch, name) as column:
@@ -104,7 +119,7 @@ class Subtotal:
             except NotInteger:
                 raise _Reconsider(self.job.with_text(False, frozenset([name]))) from None
 
-    def _labels(self, batch: RawRows, names: Names, role: str, numeric: bool) -> Any:
+    def _labels(self, batch: RawRows, names: Names, role: str, numeric: bool, reader: LabelReader) -> Any:
         job, (name, *others) = self.job, as_list(names)
         if others:
             return np.stack([_numbers(batch, name) for name in names], axis=1)
@@ -117,12 +132,12 @@ class Subtotal:
             if numeric or (is_list(column) and role == "y_pred"):
                 return numbers(column, batch.decimal)
             try:
-                return self.labels.read(column, role, batch.locate)
+                return reader.read(column, role, batch.locate)
             except NotInteger as error:
                 if not job.needs_integers:
                     raise _Reconsider(job.with_text(True, frozenset())) from None
                 remedy = "name the positive class with positive= or list the classes with labels="
-                why = "unlike the declared labels" if self.labels.declared else f"so {remedy}"
+                why = "unlike the declared labels" if reader.declared else f"so {remedy}"
                 raise BadCell(error.row, f"{error.cause}, {why}") from None
 
 
@@ -141,7 +156,7 @@ def count(
 
     try:
         for batch in coalesced(
-            batches(), lambda: max(_FEWEST_ROWS, _ROWS_A_PART * part_count(subtotal.state))
+            batches(), lambda: max(_FEWEST_ROWS, _ROWS_A_PART * part_count(subtotal.states[0]))
         ):
             subtotal.add(batch)
             if subtotal.stale or stop.is_set():
@@ -157,6 +172,7 @@ def count_in_threads(
     job: Job, shards: Sequence[Shard], workers: int, progress: Progress = _unheard
 ) -> Subtotal:
     """Threads suffice, because pyarrow's readers and the kernels release the GIL."""
+    shards = numbered(shards) if job.numbers_rows else shards
     if workers == 1 or len(shards) < 2:
         return count(job, shards, progress)
     waiting, stop = iter(shards), Event()
@@ -173,19 +189,24 @@ def merge_subtotals(job: Job, subtotals: Iterable[Subtotal]) -> Subtotal:
 
 
 def settle(job: Job, run: Callable[[Job], Subtotal]) -> Any:
-    """Run a job until every worker has read text alike, and return the checked state."""
+    """Run a job until every worker has read text alike, and return the checked state.
+
+    With a baseline it is a pair: the candidate's state, and the baseline's.
+    """
     while True:
         subtotal = run(job)
         if subtotal.stale:
             job = subtotal.job
-        elif subtotal.labels.only_words() and not job.needs_integers:
+        elif all(reader.only_words() for reader in subtotal.readers) and not job.needs_integers:
             job = subtotal.job.with_text(True, frozenset())
         else:
-            refuse_identifiers(job, subtotal.state, subtotal.rows)
-            subtotal.labels.check(as_list(job.y_true)[0], as_list(job.y_pred)[0])
+            for model, state, reader in zip(job.models, subtotal.states, subtotal.readers, strict=True):
+                names = getattr(job, model)
+                refuse_identifiers(replace(job, y_pred=names), state, subtotal.rows)
+                reader.check(as_list(job.y_true)[0], as_list(names)[0])
             if subtotal.warning:
                 warnings.warn(subtotal.warning, stacklevel=3)
-            return subtotal.state
+            return subtotal.states[0] if job.baseline is None else tuple(subtotal.states)
 
 
 class _Reconsider(Exception):
@@ -209,6 +230,15 @@ def _reading(batch: RawRows, name: str) -> Iterator[Any]:
 def _numbers(batch: RawRows, name: str) -> Any:
     with _reading(batch, name) as column:
         return numbers(column, batch.decimal)
+
+
+def _unless_missing(y_true: Any, predictions: list[Any]) -> Any:
+    """A row that one model has no prediction for is skipped for both, so that they meet the same rows."""
+    y_true = as_column(y_true, "y_true")
+    for y_pred in predictions:
+        if (gaps := as_column(y_pred, "y_pred").missing()) is not None:
+            y_true = y_true.without(gaps.reshape(len(gaps), -1).any(1))
+    return y_true
 
 
 def _relocated(error: InputError, batch: RawRows, job: Job) -> InputError:

@@ -49,7 +49,7 @@ def _may_start_again(job: Job, first: RawRows, uniform: bool) -> bool:
             return True
     if job.text_labels or job.needs_integers or job.multilabel:
         return False
-    names = as_list(job.y_true) + ([] if job.scored else as_list(job.y_pred))
+    names = as_list(job.y_true) + ([] if job.scored else as_list(job.y_pred) + as_list(job.baseline))
     columns = [first.columns[name] for name in names if not pa.types.is_nested(first.columns[name].type)]
     return not (uniform and all(map(is_number, columns))) and not any(map(_has_word, columns))
 
