@@ -6,21 +6,38 @@
 {'accuracy': 0.75, 'precision': 1.0}
 """
 
+from typing import TYPE_CHECKING
+
 from fourfold._errors import InputError, MergeError, StateError
+from fourfold._lazy import lazy_names
 from fourfold.accumulators.base import Accumulator, from_bytes, load, merge
 from fourfold.accumulators.confusion import Confusion
-from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.outcomes import outcomes
-from fourfold.accumulators.predictions import Predictions
-from fourfold.accumulators.sampling.comparison import compare
-from fourfold.accumulators.scores import Scores
-from fourfold.accumulators.spans import Spans
-from fourfold.accumulators.wrappers.grouped import Grouped
-from fourfold.accumulators.wrappers.sliced import Sliced
-from fourfold.accumulators.wrappers.windowed import Windowed
 from fourfold.kernels.threads import set_threads
 from fourfold.reporting import report
 from fourfold.tables import evaluate
+
+if TYPE_CHECKING:
+    from fourfold.accumulators.multilabel import MultiLabel
+    from fourfold.accumulators.predictions import Predictions
+    from fourfold.accumulators.sampling.comparison import compare
+    from fourfold.accumulators.scores import Scores
+    from fourfold.accumulators.spans import Spans
+    from fourfold.accumulators.wrappers.grouped import Grouped
+    from fourfold.accumulators.wrappers.sliced import Sliced
+    from fourfold.accumulators.wrappers.windowed import Windowed
+else:
+    __getattr__, __dir__ = lazy_names(
+        globals(),
+        MultiLabel="fourfold.accumulators.multilabel",
+        Predictions="fourfold.accumulators.predictions",
+        compare="fourfold.accumulators.sampling.comparison",
+        Scores="fourfold.accumulators.scores",
+        Spans="fourfold.accumulators.spans",
+        Grouped="fourfold.accumulators.wrappers.grouped",
+        Sliced="fourfold.accumulators.wrappers.sliced",
+        Windowed="fourfold.accumulators.wrappers.windowed",
+    )
 
 __version__ = "0.1.0"
 

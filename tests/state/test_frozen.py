@@ -87,6 +87,8 @@ def test_a_frozen_pickle_opens(version):
 
 
 def test_every_accumulator_is_frozen():
+    for name in ff.__all__:
+        getattr(ff, name)  # A class is known once its module is loaded.
     assert {type(make()) for make in CASES.values()} == set(ff.Accumulator._types.values())
 
 

@@ -487,6 +487,10 @@ from_bytes.__module__ = "fourfold"  # Pickles name this function, so they must n
 
 
 def _build(description: dict[str, Any]) -> Accumulator:
+    import fourfold
+
+    if description["type"] in fourfold.__all__:
+        getattr(fourfold, description["type"])  # A class is known once its module is loaded.
     kind: Any = Accumulator._types.get(description["type"])
     if kind is None:
         raise StateError(f"this release has no accumulator {show(description['type'])}. Upgrade fourfold")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,8 @@ def unsupported(reason: str) -> InputError:
 
 
 def z_score(level: float) -> float:
+    from statistics import NormalDist  # Here, because it is slow to import.
+
     return -NormalDist().inv_cdf((1 - level) / 2)
 
 

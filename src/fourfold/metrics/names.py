@@ -4,7 +4,6 @@ A name is a stem, then perhaps an average, classes in brackets, and a condition:
 """
 
 import dataclasses
-import difflib
 import functools
 import json
 import math
@@ -213,6 +212,8 @@ def _unknown(text: str) -> InputError:
 
 
 def _nearest(text: str) -> str:
+    import difflib  # Here, because only a mistake needs it.
+
     habits = {"auc": "roc_auc", "ap": "average_precision", "fbeta": "f2", "acc": "accuracy", "f1_score": "f1"}
     plain = REGISTRY.keys() - _WITH_OPTION
     averaged = [*(name for name in plain if REGISTRY[name].basis in ("class", "ranking")), "f1", "f2", "dice"]

@@ -2,13 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from fourfold.accumulators.interface import Accumulator, Comparison
-
 if TYPE_CHECKING:
+    from fourfold.accumulators.interface import Accumulator, Comparison
     from fourfold.reporting.document import Report
 
 
-def report(acc: Accumulator | Comparison, *names: str) -> "Report":
+def report(acc: "Accumulator | Comparison", *names: str) -> "Report":
     """Describe a classifier: its metrics with intervals, its matrix, and what stands out, in plain words.
 
     `names` replace the usual metrics. Print the result, leave it as a notebook's last line, `save` it as
@@ -22,7 +21,9 @@ def report(acc: Accumulator | Comparison, *names: str) -> "Report":
     >>> "does not beat always guessing the majority" in str(ff.report(all_called_healthy))
     True
     """
-    from fourfold.reporting import document  # Here, so that `import fourfold` does not pay for it.
+    # Here, so that `import fourfold` does not pay for them.
+    from fourfold.accumulators.interface import Comparison
+    from fourfold.reporting import document
 
     return (
         document.ComparisonReport(acc, names) if isinstance(acc, Comparison) else document.Report(acc, names)

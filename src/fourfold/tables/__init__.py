@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fourfold._errors import InputError, needs_extra
-from fourfold.accumulators.interface import A
+from fourfold.accumulators.base import A
 
 MOST_WORKERS = 1024
 

@@ -1,10 +1,10 @@
 """One argument of a batch, in the single form that the rest of the package reads."""
 
 import struct
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import reduce
 from itertools import count
 from numbers import Real
@@ -218,8 +218,8 @@ def from_items(items: list[Any], argument: str) -> "Array | Column":
     if any(kind.__name__ in _NULL_TYPES or issubclass(kind, float | np.floating) for kind in kinds):
         items = [None if is_null(item) else item for item in items]
         kinds = set(map(type, items))
-    if Decimal in kinds:
-        items = [_from_decimal(item) if type(item) is Decimal else item for item in items]
+    if (decimal := getattr(sys.modules.get("decimal"), "Decimal", None)) in kinds:
+        items = [_from_decimal(item) if type(item) is decimal else item for item in items]
         kinds = set(map(type, items))
     if argument != "time" and (spelled := set(filter(is_spelled, kinds))):
         items = [as_label(item) if type(item) in spelled else item for item in items]
@@ -239,7 +239,7 @@ def from_items(items: list[Any], argument: str) -> "Array | Column":
         raise InputError(f"{argument} must hold numbers or strings ({error}). Convert it first") from None
 
 
-def _from_decimal(number: Decimal) -> int | float | None:
+def _from_decimal(number: Any) -> int | float | None:
     if number.is_nan():
         return None
     return int(number) if abs(number) < 2**63 and number == int(number) else float(number)
