@@ -54,6 +54,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
+def test_the_readme_leads_to_every_page():
+    readme, *pages = docs.PAGES
+    assert {page.name for page in pages} <= set(re.findall(r"\(docs/([\w-]+\.md)", readme.read_text("utf-8")))
+
+
 def test_the_source_names_only_pages_that_exist():
     source = "".join(path.read_text("utf-8") for path in (docs.ROOT / "src").rglob("*.py"))
     assert set(re.findall(r"docs/([\w-]+\.md)", source)) <= {page.name for page in docs.PAGES}
