@@ -8,6 +8,7 @@ import pytest
 from matplotlib import pyplot
 
 import fourfold as ff
+from fourfold.monitor import Collector, Monitor
 from tests import docs
 
 MODULES = ["fourfold"] + [
@@ -69,10 +70,18 @@ def test_the_api_page_lists_exactly_the_public_names():
     assert set(re.findall(r"`ff\.(\w+)", page)) == set(ff.__all__)
 
 
-@pytest.mark.parametrize("name", [name for name in ff.__all__ if hasattr(getattr(ff, name), "update")])
-def test_the_api_page_has_every_public_attribute(name):
+def test_the_api_page_has_every_public_attribute():
+    cm = ff.Confusion().update([0, 1], [0, 1])
+    accumulators = [cm, ff.MultiLabel(2), ff.Scores(), ff.Spans(), ff.Predictions(cm), ff.Sliced(cm)]
+    accumulators += [ff.Grouped(cm), ff.Windowed(cm, every=1, keep=2)]
+    classes = {name for name in ff.__all__ if hasattr(getattr(ff, name), "update")}
+    assert {type(acc).__name__ for acc in accumulators} == classes - {"Accumulator"}
+
     words = set(re.findall(r"\w+", (docs.ROOT / "docs" / "api.md").read_text("utf-8")))
-    assert {attribute for attribute in dir(getattr(ff, name)) if not attribute.startswith("_")} <= words
+    comparison = ff.compare(cm, cm)
+    with Monitor(cm, y_true="label", y_pred="prediction") as monitor:
+        for one in *accumulators, comparison, ff.report(cm), ff.report(comparison), monitor, Collector(cm):
+            assert {name for name in dir(one) if not name.startswith("_")} <= words, type(one)
 
 
 def test_the_api_page_lists_exactly_the_public_modules():
