@@ -10,7 +10,6 @@ from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.inputs.containers.arrow import from_arrow, from_arrow_scalar, from_arrow_table
 from fourfold.inputs.containers.column import (
-    BFLOAT16,
     Column,
     column_of,
     from_codes,
@@ -115,7 +114,7 @@ def _from_numpy(data: Any, argument: str) -> "Array | Column":
         return from_objects(array, argument)
     if kind == "M" and _is_key(argument):
         return _from_dates(array, argument)
-    if kind == "V" and array.dtype.names not in (None, BFLOAT16.names):
+    if kind == "V" and array.dtype.names is not None:
         raise InputError(f"{argument} is a structured array. Pass one of its fields")
     return array
 

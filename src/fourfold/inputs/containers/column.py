@@ -17,7 +17,7 @@ from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.inputs.labels.vocabulary import as_label, is_spelled
 
-BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # NumPy has none; the bits are widened a chunk at a time.
+BFLOAT16 = np.dtype("V2")  # NumPy has none, and saves it as this. The bits are widened a block at a time.
 _PIECE = 4096
 """Objects that are numbered at once. Tuples of many more take fresh pages of memory, which is slow."""
 
