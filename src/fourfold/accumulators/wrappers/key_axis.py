@@ -32,7 +32,7 @@ class KeyAxis(Axis):
         if "by" not in keys:
             raise InputError("Sliced needs by=, the key of each row. For a missing key pass None")
         by = keys.pop("by")
-        if type(by) is np.ndarray:
+        if type(by) is np.ndarray and by.dtype.kind in "biuf":
             columns["by"] = by
         elif not isinstance(by, Mapping):
             columns["by"] = OPENERS[type(by)](by, "by")
@@ -41,7 +41,7 @@ class KeyAxis(Axis):
         else:
             for field, values in by.items():
                 name = f"by[{field!r}]"
-                columns[name] = values if type(values) is np.ndarray else OPENERS[type(values)](values, name)
+                columns[name] = OPENERS[type(values)](values, name)
 
     def place(self, keys: dict[str, Any]) -> tuple[Any, ...] | None:
         by, place = keys.pop("by", ()), ()

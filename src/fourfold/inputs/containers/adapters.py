@@ -195,14 +195,23 @@ def _from_pandas_nullable(array: Any, argument: str) -> "Array | Column":
 
 
 def _from_pandas_categorical(array: Any, argument: str) -> "Array | Column":
-    names, codes = array.categories, array.codes
+    names, codes = array._dtype._categories, array._ndarray
     gaps = codes < 0
-    return from_codes(
-        codes,
-        len(names),
-        lambda used: _from_pandas(names if used is None else names[used], argument),
-        gaps if np.count_nonzero(gaps) else None,
-    )
+
+    def entries(used: Any) -> "Array | Column":
+        if used is not None or len(names) > LONG:
+            return _from_pandas(names if used is None else names[used], argument)
+        if (known := _CATEGORIES.get(key := (id(names), argument))) is None:
+            if len(_CATEGORIES) >= 32:
+                _CATEGORIES.clear()
+            known = _CATEGORIES[key] = names, _from_pandas(names, argument)
+        return known[1]
+
+    return from_codes(codes, len(names), entries, gaps if np.count_nonzero(gaps) else None)
+
+
+_CATEGORIES: dict[tuple[int, str], tuple[Any, "Array | Column"]] = {}
+"""Categories never change, and batches share them. Holding them keeps their id from being reused."""
 
 
 def _from_pandas_times(array: Any, argument: str) -> "Array | Column":
@@ -222,6 +231,12 @@ def _from_polars(series: Any, argument: str) -> "Array | Column":
     if (text and len(series) < LONG) or name.endswith("Int128") or (name == "Datetime" and _is_key(argument)):
         return from_items(series.to_list(), argument)
     gaps = series.null_count() and (text or name == "Boolean" or dtype.is_integer())
+    if (
+        gaps and len(series) < LONG and dtype.is_integer()
+    ):  # Filling nulls takes Polars a hundred microseconds.
+        absent = np.isnan(floats := series.to_numpy())
+        if np.abs(whole := np.where(absent, 0, floats)).max() < 2**53:
+            return Column(whole.astype(np.int64), None, absent)
     absent = series.is_null().to_numpy() if gaps else None
     if not text:  # to_numpy would make floats or objects of what is beside a null.
         if gaps:
@@ -243,12 +258,18 @@ def _from_polars(series: Any, argument: str) -> "Array | Column":
     )
 
 
+_POLARS_INTEGERS = {"Boolean", *(f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64))}
+
+
 def _from_polars_frame(frame: Any, argument: str) -> "Array | Column":
     dtypes = frame.dtypes
     if not dtypes:
         raise InputError(f"{argument} is a {type(frame).__name__} with no columns in memory. Pass a Series")
-    if len(set(map(type, dtypes))) == 1 and dtypes[0].is_float():  # Their nulls become NaN, as in a Series.
-        return np.asarray(frame.to_numpy(order="fortran"))
+    kinds, floats = set(map(type, dtypes)), dtypes[0].is_float()
+    if len(kinds) == 1 and (floats or type(dtypes[0]).__name__ in _POLARS_INTEGERS):
+        matrix = np.asarray(frame.to_numpy(order="fortran"))
+        if floats or matrix.dtype.kind in "biu":  # Nulls become NaN, which only floats may hold.
+            return matrix
     return stack([_from_polars(column, argument) for column in frame.get_columns()], 1, argument)
 
 
