@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-integrations bench lint check-wheel check-lowest
+.PHONY: demo test test-slow test-integrations bench lint check-wheel check-lowest
 
 demo: .venv/has-demo
 	$(BIN)/fourfold demo
 
 test: .venv/has-test
-	$(BIN)/pytest --ignore=tests/integrations
+	$(BIN)/pytest -q -n auto --dist worksteal --ignore=tests/integrations -m "not slow"
+
+# Simulations, interruptions at many moments, kills, and whole compilations.
+test-slow: .venv/has-test
+	$(BIN)/pytest -q -n auto --dist worksteal --ignore=tests/integrations -m slow
 
 # Also needs java, prometheus, promtool, chromium and minio on PATH. .ci/run installs them.
 test-integrations: .venv/has-integrations

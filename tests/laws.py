@@ -126,7 +126,7 @@ def interruptions(test):
         pytest.param(interrupt_by_timer, id="timer", marks=no_timer),
     ]
     quiet = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-    return quiet(pytest.mark.parametrize("interrupt", ways)(test))
+    return pytest.mark.slow(quiet(pytest.mark.parametrize("interrupt", ways)(test)))
 
 
 class Laws:
@@ -185,6 +185,7 @@ class Laws:
                 self.assert_same(one, self.new().update(**rows(data, slice(i + 1))))
         self.assert_same(one, self.new().update(**data))
 
+    @pytest.mark.slow
     def test_a_large_batch_equals_small_ones(self):
         data = self.data(np.random.default_rng(0), self.large)
         small = self.new()

@@ -151,6 +151,7 @@ goes_on()
 
 @posix
 @pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.slow
 def test_a_fork_while_another_thread_updates(template, tmp_path):
     command = [sys.executable, "-c", PRELUDE + FORKED, template, tmp_path / "state"]
     subprocess.run(command, check=True, timeout=300)
@@ -186,6 +187,7 @@ for template, path in zip(sys.argv[1::2], sys.argv[2::2]):
         "ff.Scores(multilabel=True)",
     ],
 )
+@pytest.mark.slow
 def test_without_the_compiler(leaf, tmp_path):
     paths = {wrapper.format(leaf): tmp_path / str(i) for i, wrapper in enumerate(WRAPPERS)}
     command = [sys.executable, "-c", PRELUDE + UNCOMPILED, *(word for pair in paths.items() for word in pair)]

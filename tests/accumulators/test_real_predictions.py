@@ -65,6 +65,7 @@ def test_cleanlab(sharded, name, accuracy):
     assert sharded(ff.Confusion(), truth, scores).accuracy() == accuracy
 
 
+@pytest.mark.slow
 def test_workers_can_use_threads_too(sharded):
     labels = np.arange(30_000_000, dtype=np.int32).astype(np.uint8) % 2
     assert sharded(ff.Confusion(), labels, labels).tp == 15_000_000

@@ -257,6 +257,7 @@ def test_best_threshold_says_why_there_is_none(name, options, message):
 @pytest.mark.parametrize(
     ("positives", "negatives", "gap"), [(100, 100, 0.5), (40, 1000, 1.5), (150, 150, 2.5)]
 )
+@pytest.mark.slow
 def test_delong_covers(positives, negatives, gap):
     rng, y, truth = (
         np.random.default_rng(0),
@@ -294,6 +295,7 @@ def test_delong_equals_its_definition():
     ("name", "runs", "most"),
     [("log_loss", 400, 0.98), ("brier", 400, 0.99), ("average_precision", 80, 0.99), ("ece", 80, 1)],
 )
+@pytest.mark.slow
 def test_other_intervals_cover(name, runs, most):
     rng = np.random.default_rng(0)
 

@@ -92,6 +92,7 @@ def test_a_warning_of_the_library_is_a_json_line_too():
     assert "binning" in warning["message"]
 
 
+@pytest.mark.slow
 def test_twenty_kills_end_with_the_counts_of_an_unbroken_run(log, db, monkeypatch):
     monkeypatch.setattr("fourfold.monitor.service.LOOK_SECONDS", float("inf"))
     events, rule = troubled(2, 12_000), "recall < 0.9 over 1h"

@@ -40,6 +40,7 @@ def how(process):
     return source
 
 
+@pytest.mark.slow
 def test_nowhere_to_write(install):
     # Root ignores permissions, but nobody can make a folder where a file stands.
     for folder in [path.parent for path in install.rglob("__init__.py")]:
@@ -48,6 +49,7 @@ def test_nowhere_to_write(install):
     assert [how(start(install, HOME=str(install / "home"))) for _ in range(2)] == ["compiled"] * 2
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_rebuilt(install):
     assert how(start(install)) == "compiled"
     for pattern, damage in [
@@ -61,6 +63,7 @@ def test_a_damaged_cache_is_rebuilt(install):
     assert how(start(install)) == "cached"
 
 
+@pytest.mark.slow
 def test_eight_cold_processes_at_once(install):
     assert "compiled" in [how(process) for process in [start(install) for _ in range(8)]]
     how(start(install))

@@ -23,6 +23,7 @@ def macro_f1(p):
     ("name", "truth", "p"),
     [("recall", recall, BINARY), ("f1_macro", macro_f1, BINARY), ("f1_macro", macro_f1, FOUR)],
 )
+@pytest.mark.slow
 def test_coverage(name, truth, p):
     tables = np.random.default_rng(0).multinomial(500, p.ravel(), 1500).reshape(-1, *p.shape)
     intervals = [ff.Confusion.from_matrix(m).interval(name) for m in tables if m.sum(1).min() >= 30]
@@ -81,6 +82,7 @@ def test_a_state_that_cannot_support_one_says_why():
         vectors.interval("recall", 95)
 
 
+@pytest.mark.slow
 def test_many_small_classes_do_not_bias_the_interval():
     rng, covered = np.random.default_rng(0), []
     for _ in range(100):

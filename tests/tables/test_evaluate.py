@@ -164,6 +164,7 @@ print(count, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_file(tmp_path, ending):
     from pyarrow import csv, parquet
 

@@ -114,16 +114,16 @@ def read_indicators(
 
 
 def _matrix(data: Any, argument: str, rules: LabelRules, mask: Any, scores: bool = False) -> Any:
-    if hasattr(data, "detach"):  # A tensor, which is none of the forms below.
+    if hasattr(kind := type(data), "detach"):  # A tensor, which is none of the forms below.
         return OPENERS[type(data)](data, argument)
-    if (sets := find_sets(data)) is not None and len(sets):
+    if not hasattr(kind, "columns") and (sets := find_sets(data)) is not None and len(sets):
         if scores and not all(map(is_null, sets)):
             raise InputError("y_pred holds label sets, but the settings call for a score for each label")
         live: Any = None
         if mask is not None and (mask := as_column(mask, "mask")).shape[:1] == (len(sets),):
             live = to_numpy(mask.values).reshape(len(sets), -1).any(-1)
         return from_sets(sets, argument, rules, live)
-    if hasattr(data, "tocsr") and data.ndim == 2:
+    if hasattr(kind, "tocsr") and data.ndim == 2:
         return from_sparse(data)
     _check_frame(data, argument, rules)
     if is_ragged(opened := OPENERS[type(data)](data, argument)):

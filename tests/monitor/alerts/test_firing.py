@@ -76,6 +76,7 @@ def test_the_model_fires_when_the_monitor_does(seed):
 
 
 @pytest.mark.parametrize(("looks", "slices"), [(1, 1), (12, 1), (1, 10)])
+@pytest.mark.slow
 def test_at_most_one_run_in_a_hundred_raises_a_false_alarm(looks, slices):
     rng = np.random.default_rng(0)
     alarms = [first_alarm(*simulate(rng, [0.92] * 1000, looks), looks, slices) for _ in range(400 * slices)]

@@ -17,11 +17,11 @@ def column_names(data: Any) -> list[str]:
 
 
 def _header(frame: Any) -> Sequence[Any]:
-    if hasattr(frame, "iloc"):
+    if hasattr(type(frame), "iloc"):
         return frame.columns.tolist()  # type: ignore[no-any-return]
     if not getattr(frame, "shape", ())[1:]:
         return ()
-    return frame.column_names if hasattr(frame, "column_names") else list(frame.columns)
+    return frame.column_names if hasattr(type(frame), "column_names") else list(frame.columns)
 
 
 def check_frame(data: Any, argument: str, rules: LabelRules) -> None:
