@@ -133,3 +133,17 @@ def test_an_error_carries_its_place():
         ff.Scores().update([0, 1], [[0.5, 0.5], [0.5, 7.0]])
     error = refusal.value
     assert (error.argument, error.row, error.column, error.value) == ("y_pred", 1, 1, 7.0)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize("windowed", [False, True])
+def test_a_refused_first_batch_leaves_no_fields_behind(windowed, merged):
+    template, time = ff.Sliced(ff.Confusion(), max_slices=2), {"time": 0} if windowed else {}
+    template = ff.Windowed(template, every=1, keep=5) if windowed else template
+    acc, crossed = template.empty(), {"a": [1, 2, 3], "b": [1, 2, 3]}
+    with pytest.raises(ff.InputError, match="max_slices"):
+        acc.update([1, 1, 1], [1, 1, 1], by=crossed, **time)
+    expected = template.empty().update([1, 1, 1], [1, 0, 1], by=[1, 2, 1], **time)
+    acc = acc.__iadd__(expected) if merged else acc.update([1, 1, 1], [1, 0, 1], by=[1, 2, 1], **time)
+    assert acc.to_bytes() == expected.to_bytes()
+    assert (acc.total() if windowed else acc).table("accuracy")["accuracy"] == [1, 0]

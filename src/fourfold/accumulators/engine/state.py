@@ -1,5 +1,6 @@
 """All that an accumulator has counted, and how one state is added to another."""
 
+import copy
 import weakref
 from collections.abc import Collection
 from typing import Any
@@ -54,10 +55,10 @@ class State:
     def shared(self, store: Store | None = None) -> "State":
         """A copy of a settled state, or of the part of its store that is given."""
         self.plans.clear()
-        copy = State(self.axes, store or self.store, self.traits.copy(), self.table)
+        twin = State(self.axes, store or self.store, self.traits.copy(), self.table)
         # With a callback each reference is an object of its own, so they count the table's users.
-        self._claim, copy._claim = self._claim or weakref.ref(self.table, id), weakref.ref(self.table, id)
-        return copy
+        self._claim, twin._claim = self._claim or weakref.ref(self.table, id), weakref.ref(self.table, id)
+        return twin
 
     def own(self) -> None:
         """Call this before any change."""
@@ -95,8 +96,11 @@ class State:
         self.own()
         self.store.settle()
         self.plans.clear()
-        change = Change().set(self, traits=self.traits | other.traits)
-        evicted = self.prepare_add(other, other.table.held(), change, None, error)
+        target, change = self, Change().set(self, traits=self.traits | other.traits)
+        if len(other.table.fields) > len(self.table.fields):  # A refusal must not leave the new ones behind.
+            target = State(self.axes, self.store, self.traits, copy.copy(self.table))
+            change.set(self, table=target.table, _claim=None)
+        evicted = target.prepare_add(other, other.table.held(), change, None, error)
         change.commit()
         if evicted and self.table.dead > self.table.size // 5:
             self.rebuild()
