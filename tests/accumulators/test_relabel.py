@@ -115,3 +115,11 @@ def test_relabel(case, wrapped):
 def test_refusals(acc, mapping, message):
     with pytest.raises(ff.InputError, match=message):
         acc.relabel(mapping)
+
+
+def test_a_slice_with_too_many_columns_for_a_matrix_keeps_its_counts():
+    truth, scores = [0, 1, 1, 0], np.eye(3, 2100)[[0, 1, 2, 2]]
+    renamed = ff.Sliced(ff.Confusion()).update(truth, scores, by=["a"] * 4).relabel({0: 9000})
+    for acc in (renamed, renamed + renamed, ff.from_bytes(renamed.to_bytes())):
+        assert acc.compute("accuracy") == {"accuracy": 0.5}
+        assert acc["a"].compute("recall[9000]", "precision[2]") == {"recall[9000]": 0.5, "precision[2]": 0}

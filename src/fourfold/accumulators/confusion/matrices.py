@@ -263,7 +263,9 @@ class Matrices(Store):
             sides = self.cells.entries(Move(parts, None, parts, True))[1:3]
         used = np.zeros(self.vocabulary.size + 1, bool)
         used[np.concatenate([*sides, self.vocabulary.find(np.arange(self.columns[parts].max()))])] = True
-        return np.asarray(self.vocabulary.labels[used[:-1]])
+        # Renaming or decay can leave few labels to a part that has lost its matrix. It must not get one back.
+        unpaired = self._folds_by_part and np.count_nonzero(used[:-1]) <= AUTO_MATRIX and (sides[0] < 0).any()
+        return np.asarray(self.vocabulary.labels[slice(None) if unpaired else used[:-1]])
 
     def _leading_classes(self) -> int:
         """How many of 0, 1, 2 and so on are labels, with no gap."""
