@@ -8,7 +8,6 @@ from fourfold._types import Array
 from fourfold.inputs.containers.best_columns import BestColumns
 from fourfold.inputs.containers.column import Column
 from fourfold.inputs.reduction import Needs
-from fourfold.inputs.reduction import in_precision as in_precision
 from fourfold.inputs.transfer import Parcel, fetch
 
 

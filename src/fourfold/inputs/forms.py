@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.inputs.containers.column import BFLOAT16
+from fourfold.inputs.containers.column import BFLOAT16, Column
 from fourfold.inputs.containers.tensors import to_numpy
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -30,6 +30,10 @@ def is_real(dtype: "np.dtype[Any]") -> bool:
     return dtype.kind in "biuf" or dtype == BFLOAT16 or (dtype.kind == "V" and "float" in dtype.name)
 
 
+def holds_numbers(column: Column) -> bool:
+    return column.names is None and (type(column.values) is not np.ndarray or is_real(column.values.dtype))
+
+
 def float_type(example: Any) -> "np.dtype[Any]":
     """float32 for a column that came so or narrower, and else float64."""
     values = example if type(example) is np.ndarray else example.values
@@ -51,9 +55,7 @@ def plan_array(example: Any, dtype: Any = None) -> Callable[[Any], Array] | None
         if example.dtype == wanted and is_contiguous(example):
             return None
         return lambda values: np.ascontiguousarray(values, wanted)
-    if example.names is not None or (
-        type(example.values) is np.ndarray and not is_real(example.values.dtype)
-    ):
+    if not holds_numbers(example):
         raise Unplanned
     wanted = float_type(example) if dtype is None else dtype
 

@@ -10,7 +10,7 @@ from fourfold._types import Array
 from fourfold.inputs.batch import Batch
 from fourfold.inputs.containers.column import Column, column_of
 from fourfold.inputs.containers.tensors import to_numpy
-from fourfold.inputs.forms import is_real
+from fourfold.inputs.forms import holds_numbers
 from fourfold.inputs.labels.rules import LabelRules
 
 _ROUNDING = 0.01  # Of a sum of bfloat16 shares.
@@ -29,7 +29,7 @@ def has_classes(truth: tuple[int, ...], pred: tuple[int, ...], class_axis: Any) 
 def labels(given: Any, mask: Any, axis: int, rules: LabelRules) -> "Array | Column":
     """The label of each row's highest entry. A row with none above 0, or with a gap, is missing."""
     truth = column_of(given)
-    if not _holds_numbers(truth):
+    if not holds_numbers(truth):
         raise InputError(
             f"y_true has shape {truth.shape}, so with class_axis={axis} it must be one-hot or soft, "
             "but it does not hold numbers. Drop class_axis= to count each entry as a label"
@@ -73,7 +73,7 @@ def can_tell(shape: tuple[int, ...]) -> bool:
 
 def likely_axis(truth: Column) -> int | None:
     """An axis along which the entries are shares that add up to 1; the last such, and never the first."""
-    if truth.absent is not None or not _holds_numbers(truth) or 0 in truth.shape:
+    if truth.absent is not None or not holds_numbers(truth) or 0 in truth.shape:
         return None
     for axis in range(truth.ndim - 1, 0, -1):
         # One line settles it for nearly every batch that is not one-hot.
@@ -90,10 +90,6 @@ def likely_axis(truth: Column) -> int | None:
 def _are_shares(values: Array, axis: int) -> Array:
     with np.errstate(all="ignore"):
         return np.asarray((abs(values.sum(axis) - 1.0) <= _ROUNDING) & (values.min(axis) >= 0))
-
-
-def _holds_numbers(column: Column) -> bool:
-    return column.names is None and (type(column.values) is not np.ndarray or is_real(column.values.dtype))
 
 
 def explained(error: InputError, truth: Any, pred: tuple[int, ...], class_axis: Any) -> InputError:

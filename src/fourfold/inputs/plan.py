@@ -15,6 +15,7 @@ from fourfold.inputs import devices
 from fourfold.inputs.containers.column import BFLOAT16
 from fourfold.inputs.forms import Unplanned, float_type, plan_array
 from fourfold.inputs.labels.lookup import Lookup
+from fourfold.inputs.reduction import in_precision
 from fourfold.kernels.argmax import plan_argmax, plan_ranks
 from fourfold.kernels.checking import (
     IGNORED,
@@ -209,7 +210,7 @@ def flags(example: Any, *, ignore: Any = None, threshold: Any = None) -> Flagger
     convert = plan_array(example, dtype)
     if isinstance(threshold, list):
         cuts, by_column = (
-            np.array([devices.in_precision(cut, dtype) for cut in threshold], dtype),
+            np.array([in_precision(cut, dtype) for cut in threshold], dtype),
             pass_columns.unchecked(dtype),
         )
 
@@ -222,7 +223,7 @@ def flags(example: Any, *, ignore: Any = None, threshold: Any = None) -> Flagger
 
         return read_columns
     run: Any = (to_flags if threshold is None else pass_flags).unchecked(dtype)
-    setting = (ignore or 0) if threshold is None else devices.in_precision(threshold, dtype)
+    setting = (ignore or 0) if threshold is None else in_precision(threshold, dtype)
 
     def read(column: Any) -> tuple[Array, int]:
         values = column if convert is None else convert(column)

@@ -3,7 +3,7 @@
 import copy
 from functools import partial
 from operator import call
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from fourfold.inputs.plan import INT64, UINT8, Example, Stage
 from fourfold.inputs.rows import Rows
 from fourfold.kernels.counting import count_hits, count_labels, count_pairs, note_columns
 
-Matrices = Any  # The store, which imports this module.
+if TYPE_CHECKING:
+    from fourfold.accumulators.confusion.matrices import Matrices
 
 
-def plan(store: Matrices, example: Example, traits: Traits, rows: Array) -> Stage:
+def plan(store: "Matrices", example: Example, traits: Traits, rows: Array) -> Stage:
     rules, fixed, threshold, top_k, _ = store.settings
     unweighted = example.weight is not None and not store.cells.sums.weighted
     if unweighted or not store.vocabulary.size or (top_k and not example.columns):
@@ -42,7 +43,7 @@ def plan(store: Matrices, example: Example, traits: Traits, rows: Array) -> Stag
     return stages.mask(example.mask, stages.true_labels(example.truth, classes, stage))
 
 
-def _reducing(store: Matrices, example: Example, rows: Array) -> Stage:
+def _reducing(store: "Matrices", example: Example, rows: Array) -> Stage:
     """For scores, with the truth as the number of its column."""
     _, fixed, threshold, top_k, _ = store.settings
     spare = store.spare if store.settings.gaps else None
@@ -67,7 +68,7 @@ def _reducing(store: Matrices, example: Example, rows: Array) -> Stage:
     return stages.best_column(example.pred, bool(top_k), recoding, spare)
 
 
-def _counting(store: Matrices, example: Example, rows: Array, size: int = 0) -> Stage:
+def _counting(store: "Matrices", example: Example, rows: Array, size: int = 0) -> Stage:
     """The last stage, for codes below `size`, which by default is the number of classes."""
     rules, _, threshold, top_k, _ = store.settings
     size, width, joint = size or store.vocabulary.size, store.cells.width, store.cells.joint
@@ -119,7 +120,7 @@ def _counting(store: Matrices, example: Example, rows: Array, size: int = 0) -> 
     return stage
 
 
-def admit(store: Matrices, rows: Rows, traits: Traits) -> None:
+def admit(store: "Matrices", rows: Rows, traits: Traits) -> None:
     rules, fixed, threshold, top_k, _ = store.settings
     gaps = rows.gaps(rows.pred) if store.settings.gaps else None
     answers = rows if gaps is None else copy.copy(rows)
@@ -146,7 +147,7 @@ def admit(store: Matrices, rows: Rows, traits: Traits) -> None:
 
 
 def _label_codes(
-    store: Matrices, rows: Rows, answers: Rows, gaps: Any, weight: Any, traits: Traits
+    store: "Matrices", rows: Rows, answers: Rows, gaps: Any, weight: Any, traits: Traits
 ) -> tuple[Array, Array]:
     """The codes of the truth and of predicted labels. `answers` are the rows but for their `gaps`."""
     answers.pred = answers.pred.map(to_numpy)
@@ -171,7 +172,7 @@ def _label_codes(
     return codes[0], pred
 
 
-def count_checked(store: Matrices, truth: Array, pred: Any, weight: Any, parts: Any) -> None:
+def count_checked(store: "Matrices", truth: Array, pred: Any, weight: Any, parts: Any) -> None:
     """Count codes, with codes or scores, into a private store. Its rows are counted elsewhere."""
     example, rows = (
         Example(truth, pred, weight, None, parts is not None),
@@ -184,10 +185,10 @@ def count_checked(store: Matrices, truth: Array, pred: Any, weight: Any, parts: 
     assert counted
 
 
-def _true_columns(store: Matrices, rows: Rows, traits: Traits) -> Array:
+def _true_columns(store: "Matrices", rows: Rows, traits: Traits) -> Array:
     found = rows.labels("y_true", rows.truth, traits)
     if store.settings.fixed is not None:
-        return store.settings.rules.encode(rows, "y_true", rows.truth, found)  # type: ignore[no-any-return]
+        return store.settings.rules.encode(rows, "y_true", rows.truth, found)
     if (bad := (found.values.view(np.uint64) >= rows.columns) | (found.names is not None)).any():
         remedy = (
             f", but the columns of y_pred are the classes 0 to {rows.columns - 1}. Set labels= or ignore="

@@ -11,7 +11,7 @@ from fourfold.inputs.batch import Batch
 from fourfold.inputs.containers.adapters import OPENERS, from_sequences
 from fourfold.inputs.containers.column import Column, column_of, is_ragged
 from fourfold.inputs.containers.tensors import move_last, to_numpy
-from fourfold.inputs.forms import is_real
+from fourfold.inputs.forms import holds_numbers
 from fourfold.inputs.labels.rules import LabelRules
 from fourfold.inputs.layout import Layout
 from fourfold.inputs.plan import Example
@@ -92,7 +92,7 @@ class SequenceLayout(Layout):
                 f"y_pred has {pred.shape[1]} scores a token, but there are {len(tags)} tags. "
                 "Give one for each tag, in their order"
             )
-        if not _are_numbers(pred):
+        if not holds_numbers(pred):
             raise InputError("y_pred has several values for a token, but not numbers. Convert the logits")
 
     def explain(self, error: InputError, given: Example, class_axis: Any) -> InputError:
@@ -141,7 +141,7 @@ def read_tokens(truth: Any, pred: Any, mask: Any, tagging: Tagging, truths: TagC
     if any(is_ragged(column) and column.missing() is not None for column in (truth, pred, mask)):
         return None
     (starts, truth), (others, pred) = flattened(column_of(truth)), flattened(column_of(pred))
-    logits = pred.shape[1:] == (len(tagging.tags or ()),) and tagging.tags and _are_numbers(pred)
+    logits = pred.shape[1:] == (len(tagging.tags or ()),) and tagging.tags and holds_numbers(pred)
     if truth.ndim > 1 or (pred.ndim > 1 and not logits) or not np.array_equal(starts, others):
         return None
     codes = truths.read(truth)
@@ -183,10 +183,6 @@ def _open(data: Any, argument: str) -> Any:
 
 def _is_by_token(mask: Any) -> bool:
     return bool(mask.ndim > 1 or is_ragged(mask))
-
-
-def _are_numbers(column: Column) -> bool:
-    return column.names is None and (type(column.values) is not np.ndarray or is_real(column.values.dtype))
 
 
 def _flags(mask: Column) -> Array:
