@@ -26,8 +26,8 @@ from fourfold.cli.output import JsonOption, render, show
 @plain_errors()
 def monitor(
     file: Annotated[str, typer.Argument(metavar="FILE", help="JSON Lines, or - for a pipe.")],
-    true: Annotated[str, option("--true", "FIELD", "The field of true labels.")],
     when: Annotated[str, option("--time", "FIELD", "The field of times: ISO 8601 or epoch seconds.")],
+    true: Annotated[str | None, option("--true", "FIELD", "The field of true labels, if any.")] = None,
     pred: Annotated[str | None, option("--pred", "FIELD", "The field of predicted labels.")] = None,
     score: Annotated[str | None, option("--score", "FIELD", "The field of scores.")] = None,
     id: Annotated[str | None, option("--id", "FIELD", "Join labels to predictions by this field.")] = None,
@@ -39,6 +39,9 @@ def monitor(
     ] = None,
     default_label: Annotated[
         str | None, option("--default-label", "LABEL", "The label of a prediction that got none.")
+    ] = None,
+    reference: Annotated[
+        str | None, option("--reference", "STATE", "A labelled state, for drift and estimates.")
     ] = None,
     labels: LabelsOption = None,
     positive: PositiveOption = None,
@@ -94,6 +97,7 @@ def monitor(
         "model": model,
         "weight": weight,
         "webhook": webhook,
+        "reference": reference,
     }
     with (
         _stop_signals() as stops,
@@ -105,7 +109,8 @@ def monitor(
             address = f"[{host}]" if ":" in host else host
             note("serving", url=f"http://{address}:{watch.serve(port, host)}/")
         feed(watch, {ONLY: source}, lambda: bool(stops))
-    show(render(watch.windows(), None, as_json, None, watch.status()))
+    snapshot = watch._snapshot(whole=True)
+    show(render(snapshot.windows, None, as_json, None, snapshot))
 
 
 @contextmanager

@@ -26,13 +26,13 @@ def render(
     metrics: list[str] | None,
     as_json: bool,
     html: str | None,
-    status: Any = None,
+    snapshot: Any = None,
     verdicts: Sequence[Verdict] = (),
 ) -> str:
-    """The report to print, with a monitor's `status` if given. A page that is asked for is written too."""
+    """The report to print, with a monitor's `snapshot` if given. A page that is asked for is written too."""
     judged = {"requirements": [verdict.data for verdict in verdicts]} if verdicts else {}
-    if status is not None:
-        return _with_status(state, metrics or [], status, judged if as_json else None, html)
+    if snapshot is not None:
+        return _with_status(snapshot, metrics or [], judged if as_json else None, html)
     result = report(state, *metrics or ())
     text = json.dumps(result.to_dict() | judged, allow_nan=False) if as_json else str(result)
     if html is not None:
@@ -48,13 +48,12 @@ def show(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
 
 
-def _with_status(
-    state: Any, metrics: list[str], status: dict[str, Any], more: dict[str, Any] | None, html: str | None
-) -> str:
+def _with_status(snapshot: Any, metrics: list[str], more: dict[str, Any] | None, html: str | None) -> str:
     """As JSON with `more` keys, or for None as text."""
     from fourfold.monitor.snapshots import in_words, page_of, report_of
 
-    result = report_of(state, status, metrics)
+    status = snapshot.status
+    result = report_of(snapshot.windows, status, snapshot.predictions, snapshot.reference, metrics)
     counters, alerts = in_words(status)
     if html is not None:
         write_atomically(html, page_of(result, status).encode())

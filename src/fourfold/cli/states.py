@@ -55,23 +55,24 @@ def report(
 ) -> None:
     """Show the metrics of a saved state, or how they differ from another's."""
     check_target(html, [state, baseline])
-    held, status = _load(state)
+    held, snapshot = _load(state)
     old = None if baseline is None else _load(baseline)[0]
     sliced = "by" in spec(held).keys
     requirements = read_requirements(require, require_slices, sliced=sliced, compared=old is not None)
     verdicts = judge(requirements, held, old)
-    shown, status = (held, status) if old is None else (compare(old, held), None)
-    show(render(shown, metrics, as_json, html, status, verdicts))
+    shown, snapshot = (held, snapshot) if old is None else (compare(old, held), None)
+    show(render(shown, metrics, as_json, html, snapshot, verdicts))
     exit_unless_met(verdicts)
 
 
-def _load(path: str) -> tuple[Any, dict[str, Any] | None]:
-    """The accumulator in a file, and if that is a monitor's database, the monitor's status."""
+def _load(path: str) -> tuple[Any, Any]:
+    """The accumulator in a file, and if that is a monitor's database, its snapshot."""
     if os.path.isfile(path):  # A look at a pipe would use up its first bytes.
         with open(path, "rb") as file:
             start = file.read(16)
         if start == b"SQLite format 3\0":
             from fourfold.monitor.snapshots import snapshot
 
-            return snapshot(path)
+            found = snapshot(path)
+            return found.windows, found
     return load(path), None

@@ -314,6 +314,9 @@ _DEFINITIONS = [
     ),
 ]
 
+WITHOUT_LABELS = ("selection_rate", "mean_score")
+"""Those that predictions alone give."""
+
 REGISTRY: dict[str, Definition] = {
     name: definition for definition in _DEFINITIONS for name in (definition.name, *definition.aliases)
 }

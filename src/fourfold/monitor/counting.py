@@ -34,6 +34,7 @@ class Counting:
         windows: Windowed[Any],
         ledger: Ledger,
         progress: dict[str, Any],
+        predictions: tuple[Windowed[Any], Ledger] | None,
     ) -> None:
         self._settings, self._connection, self.windows = settings, connection, windows
         self.events: int = progress.get("events", 0)
@@ -42,12 +43,19 @@ class Counting:
         self._batch: tuple[list[Any], int] = [], 0
         self.jumps = Jumps(settings.clock.keep, progress.get("clock"), progress.get("jumps"))
         self.alerts = Alerts(settings, progress)
-        self._start(ledger, progress)
+        self._start(ledger, progress, predictions)
 
-    def _start(self, ledger: Ledger, progress: dict[str, Any]) -> None:
+    def _start(
+        self, ledger: Ledger, progress: dict[str, Any], predictions: tuple[Windowed[Any], Ledger] | None
+    ) -> None:
         settings, saved = self._settings, progress.get("join")
         self.clock: int | None = progress.get("clock")
         self.ledger, self.recorder = ledger, Recorder(settings, self.windows, ledger, progress)
+        self.predicted: Recorder | None = None
+        """Of all the predictions, unless `recorder` has just those rows."""
+        if settings.predictions is not None:
+            held = predictions or (settings.predictions.empty(), Ledger(settings.clock.keep, False))
+            self.predicted = Recorder(settings, *held, progress.get("predicted") or {})
         self.join: Join | None = None
         keep, fields = settings.clock.keep, settings.fields
         if fields.id is not None and (settings.settle or fields.model):
@@ -55,8 +63,13 @@ class Counting:
         elif fields.id is not None:
             self.join = Join(self._connection, keep, saved)
 
+    @property
+    def recorders(self) -> list[Recorder]:
+        return [self.recorder] if self.predicted is None else [self.recorder, self.predicted]
+
     def dump(self) -> dict[str, Any]:
         own = {"clock": self.clock, "events": self.events, "bad": self._bad, "jumps": self.jumps.dump()}
+        own["predicted"] = self.predicted and self.predicted.dump()
         return own | {"join": self.join and self.join.dump()} | self.alerts.dump() | self.recorder.dump()
 
     def take(self, batch: list[Any], first_line: int) -> bool:
@@ -77,7 +90,8 @@ class Counting:
 
     def look(self, clock: int | None = None) -> None:
         """Judge the alerts: as the clock is about to move on to `clock`, or else thoroughly."""
-        self.alerts.look(self.recorder, None if clock is None or self.clock is None else (self.clock, clock))
+        move = None if clock is None or self.clock is None else (self.clock, clock)
+        self.alerts.look(self.recorder, self.predicted, move)
 
     def _obey(self, verdicts: Iterable[Verdict]) -> bool:
         any_came = False
@@ -92,28 +106,46 @@ class Counting:
         return any_came
 
     def _begin_anew(self) -> None:
-        dropped, void = self.windows.dropped, {*self.ledger.buckets.tolist(), *self.ledger.changed}
+        dropped = self.windows.dropped
+        void = {at for one in self.recorders for at in (*one.ledger.buckets.tolist(), *one.ledger.changed)}
         leave_out(self.windows.reset(), dropped=dropped)
         if self.join is not None:
             self.join.forget(2**63 - 1)
-        self._start(self._settings.new_ledger(), {})
-        self.ledger.changed.update(void)
+        self._start(self._settings.new_ledger(), {}, None)
+        for recorder in self.recorders:
+            recorder.ledger.changed.update(void)
         self.alerts.forget()
 
     def _count(self, events: Events) -> None:
         stale = 0
         with nullcontext() if self.join is None else self.join.holding(events.ids):
             for run in self._runs(events):
-                matched = Matched(run, None, 0) if self.join is None else self.join.match(run, self.clock)
+                matched = (
+                    Matched(run, None, 0, run) if self.join is None else self.join.match(run, self.clock)
+                )
                 stale += matched.stale
                 self._record(matched)
         leave_out(self.windows, expired=stale)
 
     def _record(self, matched: Matched) -> None:
+        if self._settings.fields.y_true is None:
+            self._reject(self._record_arrivals(self.recorder, matched.arrived))
+            return
+        if self.predicted is not None:  # What it refuses is refused again as a pair, and counted then.
+            self._record_arrivals(self.predicted, matched.arrived)
         if self.clock is not None and len(matched.pairs):
             self._reject(self.recorder.add(matched.pairs, self.clock))
         if matched.predictions:
             self.recorder.add_predictions(matched.predictions)
+
+    def _record_arrivals(self, recorder: Recorder, events: Events | None) -> list[tuple[int, Bad]]:
+        if not events or self.clock is None:
+            return []
+        # The join has forgotten these, so they may be repeats of rows that the windows still keep.
+        if len(old := np.flatnonzero(events.buckets < self.clock - self._settings.clock.keep)):
+            leave_out(recorder.windows, expired=len(old))
+            events = events.without(old)
+        return recorder.add(events, self.clock) if events else []
 
     def _runs(self, events: Events) -> Iterator[Events]:
         """Cut the events where a new bucket begins, and move the clock on there.
@@ -130,7 +162,8 @@ class Counting:
                 before, self.clock = self.clock, clock
                 for matched in () if self.join is None else self.join.advance(before, clock):
                     self._record(matched)
-                self.recorder.advance(before, clock)
+                for recorder in self.recorders:
+                    recorder.advance(before, clock)
             yield events[start:stop]
 
     def _reject(self, bad: Iterable[tuple[int, Bad]]) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from fourfold._types import Array
 from fourfold.inputs.labels.text import shortest
 from fourfold.inputs.times import SECOND
-from fourfold.monitor import ledger, reduction
+from fourfold.metrics.estimation import USUAL
+from fourfold.monitor import ledger, prediction_series, reduction
 from fourfold.monitor.alerts.firing import Alerts
 from fourfold.monitor.counting import Counting
 from fourfold.monitor.events.fields import with_settled_labels
@@ -37,6 +38,8 @@ def exposition(settings: Settings, counting: Counting, status: dict[str, Any]) -
     if settings.reader.labels.discovered and settings.reader.labels.spellings.kind is None:
         classes = {shortest(label) for label in counting.recorder.labels}
         positive = positive if not classes or classes & {"1", "0", "-1"} else None
+    said, labelled = counting.recorders[-1], settings.fields.y_true is not None
+    latest = said.ledger.end or 0
 
     def measure() -> Iterator[Any]:
         views: dict[str | None, Any] = {
@@ -44,9 +47,17 @@ def exposition(settings: Settings, counting: Counting, status: dict[str, Any]) -
             for window, first in firsts.items()
         }
         collector = Collector(counting.windows, over=firsts)
-        yield from collector._families(views, [rule.name for rule in settings.rules])
+        yield from collector._families(
+            views if labelled else {}, [rule.name for rule in settings.rules if not rule.on_predictions]
+        )
         out = Families("fourfold")
-        for window, sums in cells.items():
+        estimated = list(dict.fromkeys([*USUAL, *filter(None, (rule.estimated for rule in settings.rules))]))
+        for window, first in firsts.items() if settings.predicts else ():
+            view = views[window]
+            if settings.predictions is not None:
+                view = with_settled_labels(reduction.total(said.windows, first - end + latest, latest))
+            prediction_series.add_window(out, window, view, settings.reference, estimated)
+        for window, sums in cells.items() if labelled else ():
             if positive is not None:
                 _outcomes(out, window, sums, by, keys)
             if settings.fields.id is not None:

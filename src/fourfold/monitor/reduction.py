@@ -30,12 +30,12 @@ def total(windows: Windowed[Any], first: int, last: int) -> Any:
     return summed
 
 
-def coarsened(windows: Windowed[Any], held: list[int]) -> Windowed[Any]:
-    """The same rows in the periods that a page draws. `held` are the buckets that have rows."""
+def coarsened(windows: Windowed[Any], held: list[int], drawn: list[int]) -> Windowed[Any]:
+    """The same rows in the periods of a page that has the buckets `drawn`. Those `held` have rows here."""
     about = spec(windows)
     assert about.clock is not None
     every = about.clock.every
-    length = period_length(about.clock, held, _PERIODS)
+    length = period_length(about.clock, drawn, _PERIODS)
     size, periods = length // every, sorted({bucket * every // length for bucket in held})
     template: Any = about.template
     coarse: Windowed[Any] = Windowed(

@@ -10,10 +10,9 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 
-from fourfold import Windowed
 from fourfold._errors import needs_extra
 from fourfold.monitor.notes import note
-from fourfold.monitor.snapshots import page_of, report_of
+from fourfold.monitor.snapshots import Snapshot, page_of, report_of
 
 with needs_extra("monitor"):
     from prometheus_client import generate_latest
@@ -26,8 +25,7 @@ class Content(NamedTuple):
 
     collector: Any
     status: Callable[[], dict[str, Any]]
-    snapshot: Callable[[], tuple[Windowed[Any], dict[str, Any]]]
-    """The windows and the status of one moment."""
+    snapshot: Callable[[], Snapshot]
     is_healthy: Callable[[], bool]
 
 
@@ -82,8 +80,8 @@ class Server(ThreadingTCPServer):
             note("warning", message=f"a request failed: {error!r}")
 
     def _page(self) -> bytes:
-        windows, status = self.content.snapshot()
-        return page_of(report_of(windows, status), status, _REFRESH_SECONDS).encode()
+        snapshot = self.content.snapshot()
+        return page_of(report_of(*snapshot), snapshot.status, _REFRESH_SECONDS).encode()
 
 
 class _Handler(BaseHTTPRequestHandler):

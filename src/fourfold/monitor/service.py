@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
+from itertools import chain
 from time import monotonic
 from typing import Any, Self
 
@@ -26,9 +27,10 @@ from fourfold.monitor.counting import Counting
 from fourfold.monitor.events.fields import with_settled_labels
 from fourfold.monitor.events.reader import Fields
 from fourfold.monitor.exposition import exposition
+from fourfold.monitor.ledger import Ledger
 from fourfold.monitor.notes import log, note
 from fourfold.monitor.settings import Settings
-from fourfold.monitor.snapshots import summary
+from fourfold.monitor.snapshots import Snapshot, summary
 from fourfold.monitor.store import Saved, Store, plain_failures
 from fourfold.monitor.webhook import Outbox, Receiver
 from fourfold.state.files import PathLike
@@ -45,7 +47,7 @@ class Monitor:
 
     Args:
         template: An accumulator with one label a row, such as `Scores`. It says how predictions are read.
-        y_true, y_pred: The fields of an event that hold the label, and the prediction or score.
+        y_true, y_pred: The fields of an event that hold the label, if any, and the prediction or score.
         time: The field that holds the time. Without it, events are timed as they arrive.
         id: The field that ties a label to its prediction, if they come as separate events.
         by: The field or fields to slice by.
@@ -54,6 +56,7 @@ class Monitor:
         default_label: What a prediction counts with if no label came by then.
         model: The field that names the model. Each is a slice, and one label serves all of an id's.
         weight: The field that holds a row's weight.
+        reference: A labelled state of the template, or its file, for drift and estimates.
         db: The SQLite file to commit to and resume from. Without it, nothing outlives the process.
         alerts: Rules such as "recall < 0.9 over 1h" and "silent for 10m".
         on_alert: Called with a dict whenever an alert fires or resolves.
@@ -71,7 +74,7 @@ class Monitor:
         self,
         template: Accumulator,
         *,
-        y_true: str,
+        y_true: str | None = None,
         y_pred: str,
         time: str | None = None,
         id: str | None = None,
@@ -87,6 +90,7 @@ class Monitor:
         model: str | None = None,
         weight: str | None = None,
         webhook: str | None = None,
+        reference: Accumulator | PathLike | None = None,
     ) -> None:
         sliced_by = dict.fromkeys([*([by] if isinstance(by, str) else by), *[model] * (model is not None)])
         self._settings = Settings(
@@ -98,6 +102,7 @@ class Monitor:
             default_label=default_label,
             alerts=alerts,
             max_slices=max_slices,
+            reference=reference,
         )
         receiver, self._on_alert = None if webhook is None else Receiver(webhook), on_alert
         self._lock, self._closed = threading.RLock(), threading.Event()
@@ -135,7 +140,10 @@ class Monitor:
         return json.loads(json.dumps(self._positions.get(ONLY)))
 
     def windows(self) -> Windowed[Any]:
-        """A copy of the windows. Each is like the template, or with `by` a `Sliced` of it."""
+        """A copy of the windows. Each is like the template, or with `by` a `Sliced` of it.
+
+        Without `y_true`, a `Predictions` of the template takes its place.
+        """
         return with_settled_labels(self._windows)
 
     def status(self) -> dict[str, Any]:
@@ -187,31 +195,45 @@ class Monitor:
         with nullcontext() if kind is None else suppress(OSError):  # The first error says more.
             self.close()
 
-    def _snapshot(self) -> tuple[Windowed[Any], dict[str, Any]]:
-        """The windows, as finely as a page shows them, and the status."""
+    def _snapshot(self, whole: bool = False) -> Snapshot:
+        """Unless they are wanted `whole`, the windows are only as fine as a page shows them."""
         with self._lock:
-            status, held = self.status(), buckets(self._windows)
-            if part_count(self._windows) <= reduction.SMALL or not held:
-                return self.windows(), status
-        return with_settled_labels(reduction.coarsened(self._windows, held)), status
+            status, held = self.status(), [recorder.windows for recorder in self._counting.recorders]
+            kept = list(map(buckets, held))
+            small = whole or sum(map(part_count, held)) <= reduction.SMALL
+            held = [
+                windows.copy() if small or not its else windows
+                for windows, its in zip(held, kept, strict=True)
+            ]
+        if not small:
+            every = sorted(chain(*kept))
+            held = [
+                reduction.coarsened(one, its, every) if its else one
+                for one, its in zip(held, kept, strict=True)
+            ]
+        held = list(map(with_settled_labels, held))
+        return Snapshot(
+            held[0], status, held[-1] if self._settings.predicts else None, self._settings.reference
+        )
 
     def _resume(self, saved: Saved | None) -> None:
         settings, store = self._settings, self._store
         self._windows, ledger, progress, forgotten = settings.windows.empty(), settings.new_ledger(), {}, 0
+        predictions = None
         if saved is not None:
             settings.require_same(saved.fields, saved.windows, store.path)
-            old, ledger, progress, store.saved = saved.windows, saved.ledger, saved.progress, None
-            if ledger.keep == settings.clock.keep:
-                self._windows = old
-            else:
-                for bucket in buckets(old):
-                    add_buckets(self._windows, bucket_states(old, [bucket]).items())
-                leave_out(self._windows, expired=old.expired, dropped=old.dropped)
+            ledger, progress, store.saved = saved.ledger, saved.progress, None
+            if ledger.keep != settings.clock.keep:
                 forgotten = ledger.keep + (settings.settle or 0)
-                ledger.lengthen(settings.clock.keep)
+            self._windows = _lengthened(saved.windows, ledger, settings.windows, settings.clock.keep)
+            if saved.predictions is not None and settings.predictions is not None:
+                windows = _lengthened(*saved.predictions, settings.predictions, settings.clock.keep)
+                predictions = windows, saved.predictions[1]
         self._positions: dict[str, Any] = progress.get("positions", {})
         self._gaps: int = progress.get("gaps", 0)
-        self._counting = counting = Counting(settings, store.connection, self._windows, ledger, progress)
+        self._counting = counting = Counting(
+            settings, store.connection, self._windows, ledger, progress, predictions
+        )
         with self._changing():
             if forgotten and counting.join is not None and counting.clock is not None:
                 counting.join.forget(
@@ -224,7 +246,15 @@ class Monitor:
     def _saved(self) -> Saved:
         progress = self._counting.dump() | {"positions": self._positions, "gaps": self._gaps}
         progress["undelivered"] = 0 if self._outbox is None else len(self._outbox)
-        return Saved(self._settings.dump(), progress, self._windows, self._counting.ledger)
+        predicted, reference = self._counting.predicted, self._settings.reference
+        return Saved(
+            self._settings.dump(),
+            progress,
+            self._windows,
+            self._counting.ledger,
+            None if predicted is None else (predicted.windows, predicted.ledger),
+            None if reference is None else reference.leaf,
+        )
 
     def _take(
         self, items: list[Any], positions: dict[str, Any], first_line: int | None, gaps: int = 0
@@ -292,9 +322,10 @@ class Monitor:
         self._announce()
         start, counting = monotonic(), self._counting
         if self._store.path is not None:
-            self._store.commit(self._saved(), counting.recorder.changed, last)
-        counting.recorder.changed.clear()
-        counting.ledger.changed.clear()
+            self._store.commit(self._saved(), [one.changed for one in counting.recorders], last)
+        for recorder in counting.recorders:
+            recorder.changed.clear()
+            recorder.ledger.changed.clear()
         if self._outbox is not None:
             self._outbox.committed()
         # However large the state, commits take no more than a tenth of the time.
@@ -319,6 +350,18 @@ class Monitor:
             except BaseException as error:
                 self._failure = error
                 raise
+
+
+def _lengthened(old: Windowed[Any], ledger: Ledger, like: Windowed[Any], keep: int) -> Windowed[Any]:
+    """The windows, and in place their ledger, with a `keep` that may have grown."""
+    if ledger.keep == keep:
+        return old
+    windows = like.empty()
+    for bucket in buckets(old):
+        add_buckets(windows, bucket_states(old, [bucket]).items())
+    leave_out(windows, expired=old.expired, dropped=old.dropped)
+    ledger.lengthen(keep)
+    return windows
 
 
 def _keep_time(reference: "weakref.ref[Monitor]", closed: threading.Event) -> None:

@@ -1,14 +1,23 @@
 """A monitor's settings, checked before any database is touched, and compared with those in one."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from fourfold import Sliced, Windowed
+from fourfold import Predictions, Sliced, Windowed, load
 from fourfold._errors import InputError, show
 from fourfold._types import Label
-from fourfold.accumulators.interface import Accumulator, description, spec
+from fourfold.accumulators.interface import (
+    Accumulator,
+    Reference,
+    description,
+    distribution,
+    is_labelled,
+    spec,
+)
 from fourfold.inputs.times import read_span
-from fourfold.monitor.alerts.rules import read_rules
+from fourfold.monitor.alerts.rules import Means, read_rules
 from fourfold.monitor.events.outcomes import Outcomes
 from fourfold.monitor.events.parsing import Bad
 from fourfold.monitor.events.reader import EventReader, Fields
@@ -27,17 +36,34 @@ class Settings:
         default_label: Any,
         alerts: Iterable[str],
         max_slices: int,
+        reference: Any,
     ) -> None:
         self.fields, self.reader = fields, EventReader(fields, template)
         read_span(every, "every")  # Unlike Windowed, a monitor takes no steps.
         self.max_slices = spec(Sliced(template, max_slices=max_slices)).max_slices or 0
-        held: Any = Sliced(template, max_slices=self.max_slices + 1) if fields.by else template
-        self.windows: Windowed[Any] = Windowed(held, every=every, keep=keep)
-        """It stays empty."""
-        about = spec(self.windows)
+
+        def windowed(leaf: Any) -> Windowed[Any]:
+            held = Sliced(leaf, max_slices=self.max_slices + 1) if fields.by else leaf
+            return Windowed(held, every=every, keep=keep)
+
+        about, unlabelled = spec(windowed(template)), _unlabelled(template, fields.y_true is None)
         assert about.clock is not None
         self.clock, self.outcomes = about.clock, Outcomes(about)
-        self.rules, self.silence = read_rules(alerts, about, self.clock, fields.weight is not None)
+        self.windows = windowed(unlabelled if fields.y_true is None else template)
+        """It stays empty. With no field of labels, it is for the predictions."""
+        self.predicts = unlabelled is not None
+        """Whether `Predictions` takes the template."""
+        unlike = fields.id is not None or fields.weight is not None or about.rules.ignore is not None
+        apart = self.predicts and fields.y_true is not None and unlike
+        self.predictions = windowed(unlabelled) if apart else None
+        """Likewise for all the predictions, unless `windows` holds just those rows anyway."""
+        self.reference = None if reference is None else _reference(reference, _unlabelled(template, True))
+        means = Means(fields.y_true is not None, fields.weight is not None, self.predicts, self.reference)
+        self.rules, self.silence = read_rules(alerts, about, self.clock, means)
+        if fields.y_true is None and (settle, default_label, fields.weight) != (None, None, None):
+            raise InputError(
+                "settle, a default label and weights are for labelled rows. Name the labels' field"
+            )
         if fields.id is None and not (settle is None and default_label is None):
             raise InputError(
                 "settle and a default label are for labels that come late. Name the id field too"
@@ -56,7 +82,7 @@ class Settings:
     @property
     def counts_early(self) -> bool:
         """Whether a bucket is counted while more labels for it may come."""
-        return self.fields.id is not None and self.settle is None
+        return None not in (self.fields.id, self.fields.y_true) and self.settle is None
 
     def new_ledger(self) -> Ledger:
         return Ledger(self.clock.keep, self.fields.weight is not None)
@@ -83,3 +109,17 @@ class Settings:
                 f"{path} was made with other settings: {name} is {show(there)} there and "
                 f"{show(here)} here. Use the same{' or more' * (name == 'keep')}, or another database"
             )
+
+
+def _unlabelled(template: Any, needed: bool) -> Predictions | None:
+    if not is_labelled(template):
+        raise InputError("the monitor counts predictions itself. Pass the template of the Predictions")
+    with suppress(*[] if needed else [InputError]):
+        return Predictions(template)
+    return None
+
+
+def _reference(given: Any, template: Any) -> Reference:
+    reference = Reference(load(given) if isinstance(given, str | os.PathLike) else given)
+    reference.require_like(distribution(template), settled=True)
+    return reference

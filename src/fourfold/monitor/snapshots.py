@@ -1,12 +1,13 @@
 """One moment of a monitor, for those who look on: from a running one, or from its database."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fourfold import Windowed
-from fourfold.accumulators.interface import spec
+from fourfold import InputError, Predictions, Windowed
+from fourfold.accumulators.interface import Reference, spec
 from fourfold.inputs.times import SECOND
 from fourfold.monitor.alerts.firing import firing
 from fourfold.monitor.events import join
@@ -36,6 +37,14 @@ _IF_ANY = {
 }
 
 
+class Snapshot(NamedTuple):
+    windows: Windowed[Any]
+    status: dict[str, Any]
+    predictions: Windowed[Any] | None = None
+    """All of them. They may be `windows` itself."""
+    reference: Reference | None = None
+
+
 def read(path: PathLike) -> Windowed[Any]:
     """The windows in a monitor's database as of its last commit, also while the monitor runs.
 
@@ -54,10 +63,20 @@ def status(path: PathLike) -> dict[str, Any]:
     return snapshot(path)[1]
 
 
-def snapshot(path: PathLike) -> tuple[Windowed[Any], dict[str, Any]]:
+def snapshot(path: PathLike) -> Snapshot:
     """`read` and `status` of one and the same commit."""
     saved = load(path)
-    return with_settled_labels(saved.windows), summary(saved)
+    windows, predictions = with_settled_labels(saved.windows), None
+    if saved.predictions is not None:
+        predictions = with_settled_labels(saved.predictions[0])
+    elif saved.fields["y_true"] is None:
+        predictions = windows
+    elif saved.fields["id"] is None:
+        with suppress(InputError):  # The template may be one that has no predictions to show.
+            Predictions(spec(windows).template)  # type: ignore[arg-type]
+            predictions = windows
+    reference = None if saved.reference is None else Reference(saved.reference)
+    return Snapshot(windows, summary(saved), predictions, reference)
 
 
 def summary(saved: Saved) -> dict[str, Any]:
@@ -79,7 +98,7 @@ def summary(saved: Saved) -> dict[str, Any]:
         "undelivered": progress.get("undelivered", 0),
         "doubts": doubts,
         "join": progress["join"] and join.summary(progress["join"]),
-        "coverage": progress["join"] and _coverage(saved),
+        "coverage": progress["join"] and saved.fields["y_true"] and _coverage(saved),
         "alerts": firing(progress["alerts"]),
     }
 
@@ -93,14 +112,20 @@ def _coverage(saved: Saved) -> dict[str, Any]:
     return Coverage(*counts.sum(0).tolist()).as_json() | {"buckets": [[start, *four] for start, four in rows]}
 
 
-def report_of(windows: Windowed[Any], status: dict[str, Any], names: Sequence[str] = ()) -> Report:
-    """A report that knows the stream's doubts and coverage."""
+def report_of(
+    windows: Windowed[Any],
+    status: dict[str, Any],
+    predictions: Windowed[Any] | None = None,
+    reference: Reference | None = None,
+    names: Sequence[str] = (),
+) -> Report:
+    """A report of a `Snapshot`, which knows the stream's doubts, coverage and predictions."""
     labelled = None
     if status["coverage"] is not None:
         rows = np.reshape(status["coverage"]["buckets"], (-1, 5))
         labelled = np.rint(rows * [SECOND, 1, 1, 1, 1]).astype(np.int64)
     doubts = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in status["doubts"]]
-    return Report(windows, names, Stream(doubts, labelled))
+    return Report(windows, names, Stream(doubts, labelled, predictions, reference))
 
 
 def page_of(report: Report, status: dict[str, Any], refresh: int = 0) -> str:

@@ -5,14 +5,21 @@ import marshal
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fourfold import Windowed, from_bytes
 from fourfold._errors import InputError, MergeError, StateError
-from fourfold.accumulators.interface import add_buckets, bucket_states, buckets, spec, without_buckets
+from fourfold.accumulators.interface import (
+    Accumulator,
+    add_buckets,
+    bucket_states,
+    buckets,
+    spec,
+    without_buckets,
+)
 from fourfold.monitor import migration
 from fourfold.monitor.ledger import Ledger
 from fourfold.state.files import PathLike
@@ -20,8 +27,9 @@ from fourfold.state.format import require
 
 APPLICATION = 0x34464C44  # "4FLD"
 VERSION = 2
-LABELLED, LEDGER = "labelled", "ledger"
-"""The series in the table of buckets."""
+LABELLED, PREDICTED = ("labelled", "ledger"), ("predicted", "predicted ledger")
+"""The series in the table of buckets: of some windows, and of their ledger."""
+REFERENCE = "reference"
 
 _SCHEMA = [
     f"PRAGMA application_id = {APPLICATION}",
@@ -49,6 +57,9 @@ class Saved(NamedTuple):
     progress: dict[str, Any]
     windows: Windowed[Any]
     ledger: Ledger
+    predictions: tuple[Windowed[Any], Ledger] | None = None
+    """Where they are counted apart from `windows`."""
+    reference: Accumulator | None = None
 
 
 class Store:
@@ -58,6 +69,8 @@ class Store:
         self.path = path
         self._lock: sqlite3.Connection | None = None
         self._checksums: Checksums = {}
+        self._has_reference = False
+        """Whether the file has this run's, or like this run none."""
         self.rewrites = True
         """Whether the next commit has to write every bucket: until it, the file is new or of version 1."""
         with plain_failures(path):
@@ -97,30 +110,41 @@ class Store:
             self.connection.execute("PRAGMA synchronous = FULL")
             self.connection.execute("BEGIN")
 
-    def commit(self, saved: Saved, changed: set[int], last: bool = False) -> None:
+    def commit(self, saved: Saved, changed: Sequence[set[int]], last: bool = False) -> None:
         """Write the progress and the buckets that changed, in one transaction with the waiting events.
 
-        A checksum of those events costs a pass over them, so only the `last` commit has one.
+        `changed` has those of the windows, and then those of any predictions.
+        A checksum of the events costs a pass over them, so only the `last` commit has one.
         """
-        windows, ledger, run = saved.windows, saved.ledger, self.connection.execute
-        kept, tallied = buckets(windows), ledger.buckets.tolist()
-        gone = {bucket for series, bucket in self._checksums if series == LABELLED}.difference(kept)
-        for bucket in gone:
-            self._put(LABELLED, bucket, None)
-        for bucket in kept if self.rewrites else sorted(changed.intersection(kept)):
-            self._put(LABELLED, bucket, bucket_states(windows, [bucket])[bucket].to_bytes())
-        for bucket in tallied if self.rewrites else sorted(ledger.changed):
-            self._put(LEDGER, bucket, ledger.dump(bucket))
+        run = self.connection.execute
+        self._write(LABELLED, saved.windows, saved.ledger, changed[0])
+        if saved.predictions is not None:
+            self._write(PREDICTED, *saved.predictions, changed[1])
+        if not self._has_reference:
+            run("DELETE FROM windows WHERE series = ?", (REFERENCE,))
+            if saved.reference is not None:
+                run("INSERT INTO windows VALUES (?, ?)", (REFERENCE, saved.reference.to_bytes()))
         fields, progress = (json.dumps(part, sort_keys=True) for part in saved[:2])
-        bare = without_buckets(windows).to_bytes()
         checksum = _checksum(fields, progress, self._checksums)
-        run("INSERT OR REPLACE INTO windows VALUES (?, ?)", (LABELLED, bare))
         run("DELETE FROM monitor")
         seal = _seal(self.connection) if last else None
         run("INSERT INTO monitor VALUES (?, ?, ?, ?)", (fields, progress, checksum, seal))
         self.connection.commit()
-        self.rewrites = False
+        self.rewrites, self._has_reference = False, True
         run("BEGIN")
+
+    def _write(
+        self, names: tuple[str, str], windows: Windowed[Any], ledger: Ledger, changed: set[int]
+    ) -> None:
+        (name, ledger_name), kept, tallied = names, buckets(windows), ledger.buckets.tolist()
+        for bucket in {bucket for series, bucket in self._checksums if series == name}.difference(kept):
+            self._put(name, bucket, None)
+        for bucket in kept if self.rewrites else sorted(changed.intersection(kept)):
+            self._put(name, bucket, bucket_states(windows, [bucket])[bucket].to_bytes())
+        for bucket in tallied if self.rewrites else sorted(ledger.changed):
+            self._put(ledger_name, bucket, ledger.dump(bucket))
+        bare = without_buckets(windows).to_bytes()
+        self.connection.execute("INSERT OR REPLACE INTO windows VALUES (?, ?)", (name, bare))
 
     def _put(self, series: str, bucket: int, state: bytes | None) -> None:
         if state is None:
@@ -215,17 +239,24 @@ def _read(connection: sqlite3.Connection, checksums: Checksums) -> Saved:
             checksums[series, bucket] = _bucket_checksum(series, bucket, state)
             yield bucket, state
 
+    def series(names: tuple[str, str], weighted: bool) -> tuple[Windowed[Any], Ledger]:
+        windows = from_bytes(whole[names[0]])
+        about = spec(windows)
+        require(about.keys[:1] == ("time",), "its windows are foreign")
+        assert about.clock is not None
+        add_buckets(windows, ((bucket, from_bytes(state)) for bucket, state in states(names[0])))
+        ledger = Ledger(about.clock.keep, weighted)
+        ledger.restore(states(names[1]))
+        return windows, ledger
+
     [(fields, progress, checksum)] = connection.execute("SELECT fields, progress, checksum FROM monitor")
-    [(bare,)] = connection.execute("SELECT state FROM windows WHERE series = ?", (LABELLED,))
-    windows = from_bytes(bare)
-    about = spec(windows)
-    require(about.keys[:1] == ("time",), "its windows are foreign")
-    assert about.clock is not None
-    add_buckets(windows, ((bucket, from_bytes(state)) for bucket, state in states(LABELLED)))
-    ledger = Ledger(about.clock.keep, json.loads(fields)["weight"] is not None)
-    ledger.restore(states(LEDGER))
+    whole = dict(connection.execute("SELECT series, state FROM windows"))
+    require(whole.keys() <= {LABELLED[0], PREDICTED[0], REFERENCE}, "it has a foreign series")
+    labelled = series(LABELLED, json.loads(fields)["weight"] is not None)
+    predictions = series(PREDICTED, False) if json.loads(progress).get("predicted") else None
     require(checksum == _checksum(fields, progress, checksums), "its progress or its buckets have changed")
-    return Saved(json.loads(fields), json.loads(progress), windows, ledger)
+    reference = from_bytes(whole[REFERENCE]) if REFERENCE in whole else None
+    return Saved(json.loads(fields), json.loads(progress), *labelled, predictions, reference)
 
 
 def _bucket_checksum(series: str, bucket: int, state: bytes) -> int:

@@ -21,7 +21,7 @@ class Profile:
     """The predictions of one leaf that nobody changes. It may have labels too."""
 
     def __init__(self, leaf: Leaf, reference: Reference | None) -> None:
-        self.leaf, self.count, self._reference = leaf, leaf.count, reference
+        self.leaf, self.count, self.reference = leaf, leaf.count, reference
 
     @cached_property
     def distribution(self) -> interface.Distribution:
@@ -48,21 +48,21 @@ class Profile:
 
     @cached_property
     def drift(self) -> float:
-        return math.nan if self._reference is None else self._reference.drift(self.distribution)
+        return math.nan if self.reference is None else self.reference.drift(self.distribution)
 
     @cached_property
     def least_drift(self) -> float:
         """What is left of it after allowing amply for chance."""
-        if self._reference is None or not self.count or self.distribution.weighted:
+        if self.reference is None or not self.count or self.distribution.weighted:
             return 0.0
-        value, error = drift.without_noise(*self._reference.groups(self.distribution))
+        value, error = drift.without_noise(*self.reference.groups(self.distribution))
         return value - 4 * error
 
     def estimates(self, names: Sequence[str] = USUAL, level: float | None = LEVEL) -> dict[str, Estimate]:
         """None without a reference that allows them."""
-        if self._reference is None or self._reference.obstacle is not None:
+        if self.reference is None or self.reference.obstacle is not None:
             return {}
-        found = self._reference.estimate(self.distribution, names, level)
+        found = self.reference.estimate(self.distribution, names, level)
         return {
             name: Estimate(value, (low, high) if math.isfinite(low + high) else None)
             for name, (value, low, high) in found.items()

@@ -17,6 +17,7 @@ from fourfold.accumulators.scores import Scores
 from fourfold.metrics.estimation import USUAL
 from fourfold.metrics.intervals import level_setting
 from fourfold.metrics.names import Metric, spell_label
+from fourfold.metrics.registry import WITHOUT_LABELS
 
 
 class Predictions(Leaf, stored_as="Predictions"):
@@ -116,7 +117,7 @@ class Predictions(Leaf, stored_as="Predictions"):
         return changes, move and (lambda store, traits: store.around(move(store.inner, traits)))
 
     def _known(self, metric: Metric) -> Metric:
-        if metric.name not in ("selection_rate", "mean_score"):
+        if metric.name not in WITHOUT_LABELS:
             raise InputError(
                 f"{metric.name} needs labels, and Predictions has none. It has selection_rate and "
                 "mean_score; for the rest, see estimate()"

@@ -75,10 +75,11 @@ class Reference:
         self._calibrations: dict[bool, Calibration] = {}
         self._deciles: dict[bool, tuple[Array, Array]] = {}
 
-    def require_like(self, now: Distribution) -> None:
+    def require_like(self, now: Distribution, settled: bool = False) -> None:
+        """Unless the form of its rows is `settled`, an empty state may yet come to have any."""
         for name, theirs in self.distribution.reading.items():
-            if not now.rows and name == "the number of scores in a row":
-                return  # The first row may yet settle it.
+            if not (now.rows or settled) and name == "the number of scores in a row":
+                return
             if (ours := now.reading.get(name)) != theirs:
                 raise InputError(
                     f"the reference was counted otherwise: {name} is {show(theirs)} there and {show(ours)} "

@@ -21,7 +21,7 @@ from fourfold.monitor.events.recorder import Recorder
 from fourfold.monitor.ledger import FN, FP, MIXED_UP, OUTCOMES, OVERALL, SQUARES, TN, TP, WEIGHTS, coverage
 from fourfold.monitor.shares import trials
 
-_FEWEST_ROWS = 30  # Below this, an interval is no guide to the tails.
+FEWEST_ROWS = 30  # Below this, an interval is no guide to the tails.
 _TOLERATED = 0.02
 _ONE_OF_EACH = np.eye(OUTCOMES)
 
@@ -143,14 +143,14 @@ class CountEvidence(Evidence):
             self._value(smooth[:, None] * (1 + 1e-6 * _ONE_OF_EACH)) - self._value(smooth)[:, None]
         ) / 1e-6
         variance = (steps**2 / np.maximum(smooth, 0.5)).sum(1)
-        near = ((values - limit) ** 2 >= 0.8 * needed * variance) & (outcomes.sum(1) >= _FEWEST_ROWS)
+        near = ((values - limit) ** 2 >= 0.8 * needed * variance) & (outcomes.sum(1) >= FEWEST_ROWS)
         strengths = np.zeros(len(outcomes))
         cells = np.rint(_counts(outcomes[near])).astype(np.int64).T.tolist()
         interval = cache(
             lambda *four: Confusion.from_matrix(np.reshape(four, (2, 2))).interval(self._rule.name)
         )
         for at, (tp, fp, fn, tn) in zip(np.flatnonzero(near), cells, strict=True):
-            strengths[at] = _from_interval(self._rule, values[at], interval(tn, fp, fn, tp))
+            strengths[at] = from_interval(self._rule, values[at], interval(tn, fp, fn, tp))
         return strengths
 
 
@@ -213,12 +213,12 @@ class StateEvidence(Evidence):
         if (rows := trials(parts, rule.metric, None)) is not None:
             strength = float(share_evidence(round(value * rows[at]), rows[at], rule.limit))
             return strength if rule.holds(value) else -strength
-        if parts.counts[at] < _FEWEST_ROWS:
+        if parts.counts[at] < FEWEST_ROWS:
             return 0.0
-        return _from_interval(rule, value, parts.part(at).interval(rule.name))
+        return from_interval(rule, value, parts.part(at).interval(rule.name))
 
 
-def _from_interval(rule: Rule, value: float, interval: tuple[float, float]) -> float:
+def from_interval(rule: Rule, value: float, interval: tuple[float, float]) -> float:
     """By the standard error on the limit's side."""
     error = abs(interval[bool(value < rule.limit)] - value) / z_score(0.95)
     strength = ((value - rule.limit) / error) ** 2 / 2 if error > 0 else 0.0

@@ -11,8 +11,9 @@ from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.inputs.labels.text import shortest
 from fourfold.inputs.times import SECOND, as_datetime, spell_span
-from fourfold.monitor.alerts.evidence import CountEvidence, StateEvidence
+from fourfold.monitor.alerts.evidence import CountEvidence, Evidence, StateEvidence
 from fourfold.monitor.alerts.judge import Judge, Turn
+from fourfold.monitor.alerts.prediction_evidence import MeanEvidence, ReferenceEvidence
 from fourfold.monitor.alerts.rules import Rule
 from fourfold.monitor.events.recorder import Recorder, spelled_key
 from fourfold.monitor.ledger import OUTCOMES, OVERALL
@@ -33,7 +34,7 @@ class Alerts:
         self.rules, self._clock, self._by = settings.rules, settings.clock, settings.fields.by
         self.silence = settings.silence / SECOND
         self.silence_text = f"silent for {spell_span(settings.silence)}"
-        self._early = settings.counts_early
+        self._early, self._reference = settings.counts_early, settings.reference
         texts = {self.silence_text, *(rule.text for rule in self.rules)}
         self._latest = {
             _name(c["rule"], c["slice"]): c for c in progress.get("alerts", []) if c["rule"] in texts
@@ -44,7 +45,7 @@ class Alerts:
         }
         """For each rule, the buckets that have gained labels. A rule that is new here is absent."""
         self._judges: dict[str, Judge] = {}
-        self._layout: tuple[Any, int] = None, 0
+        self._layouts: dict[str, tuple[Any, int]] = {}
         self._doubted: set[str] = set()
         self.changes: list[dict[str, Any]] = []
         """Those that are yet to be announced."""
@@ -70,31 +71,38 @@ class Alerts:
                     del self._latest[name]
         self._unjudged, self._judges = {}, {}
 
-    def look(self, recorder: Recorder, move: tuple[int, int] | None) -> None:
-        """Judge the spans that have gained labels, overall and in each slice.
+    def look(self, recorder: Recorder, predicted: Recorder | None, move: tuple[int, int] | None) -> None:
+        """Judge the spans that have gained rows, overall and in each slice.
 
         While the clock makes a `move`, all but the newest of very many wait until it has passed a span.
         """
+        apart = [rule for rule in self.rules if rule.on_predictions and predicted is not None]
+        self._look([rule for rule in self.rules if rule not in apart], recorder, move)
+        if predicted is not None:
+            self._look(apart, predicted, move)
+
+    def _look(self, rules: list[Rule], recorder: Recorder, move: tuple[int, int] | None) -> None:
         ledger, gained, recorder.gained = recorder.ledger, recorder.gained, set()
-        if not self.rules or (end := ledger.end) is None:
+        if not rules or (end := ledger.end) is None:
             return
-        for rule in self.rules:
+        for rule in rules:
             self._unjudged.setdefault(rule.text, {end}).update(gained)
-        if not any(self._unjudged.values()):
+            keys, size = self._layouts.get(rule.text, (None, 0))
+            if keys is not ledger.keys or size != len(ledger.keys):
+                self._layouts[rule.text] = ledger.keys, len(ledger.keys)
+                self._judges.pop(rule.text, None)
+        if not any(self._unjudged[rule.text] for rule in rules):
             return
-        if self._layout[0] is not ledger.keys or self._layout[1] != len(ledger.keys):
-            self._layout, self._judges = (ledger.keys, len(ledger.keys)), {}
         has_rows = ledger.sums(end - ledger.keep + 1, end)[:, :OUTCOMES] @ np.ones(OUTCOMES) > 0
         watched = int(np.count_nonzero(has_rows))
-        final = recorder.final_coverage() if self._early else None
-        for rule in self.rules:
+        for rule in rules:
             thorough = move is None or move[0] // rule.length != move[1] // rule.length
             if not len(ends := self._ends(rule, ledger.buckets, end, thorough)):
                 continue
             self._check_labels(rule, recorder)
             judge = self._judges.get(rule.text) or self._new_judge(rule, recorder)
             try:
-                evidence = (CountEvidence if rule.by_counts else StateEvidence)(rule, recorder, final)
+                evidence = self._evidence(rule, recorder)
                 turns = list(judge.turns(evidence, ends, evidence_to_fire(len(self.rules) * watched)))
             except InputError as error:  # Only data shows that some counts support no interval.
                 self._doubt(rule, str(error))
@@ -102,7 +110,15 @@ class Alerts:
             if turns:
                 self._obey(rule, turns, recorder, end)
         if watched < len(has_rows) or move is None or move[0] // ledger.keep != move[1] // ledger.keep:
-            self._sweep(recorder, has_rows, end)
+            self._sweep(rules, recorder, has_rows, end)
+
+    def _evidence(self, rule: Rule, recorder: Recorder) -> Evidence:
+        if rule.compares and self._reference is not None:
+            return ReferenceEvidence(rule, recorder, self._reference)
+        if rule.on_predictions:
+            return (CountEvidence if rule.by_counts else MeanEvidence)(rule, recorder, None)
+        final = recorder.final_coverage() if self._early else None
+        return (CountEvidence if rule.by_counts else StateEvidence)(rule, recorder, final)
 
     def _ends(self, rule: Rule, held: Array, end: int, thorough: bool) -> Array:
         """Take the last buckets of the spans to judge now, ascending."""
@@ -123,7 +139,9 @@ class Alerts:
         return np.asarray(ends)
 
     def _new_judge(self, rule: Rule, recorder: Recorder) -> Judge:
-        judge = self._judges[rule.text] = Judge(rule, recorder.ledger, self._early)
+        judge = self._judges[rule.text] = Judge(
+            rule, recorder.ledger, self._early and not rule.on_predictions
+        )
         for last in self._latest.values():
             if last["rule"] == rule.text and (slot := self._slot(last["slice"], recorder)) is not None:
                 judge.remember(slot, last["bucket"] if _is_firing(last) else None, last["past"])
@@ -141,9 +159,9 @@ class Alerts:
             held[(held > min(turn.last for turn in turns)) & (held <= end)].tolist()
         )
 
-    def _sweep(self, recorder: Recorder, has_rows: Array, end: int) -> None:
+    def _sweep(self, judged: list[Rule], recorder: Recorder, has_rows: Array, end: int) -> None:
         """Resolve the alerts of slices that have left the windows, and forget incidents that have."""
-        rules = {rule.text: rule for rule in self.rules}
+        rules = {rule.text: rule for rule in judged}
         for name, last in sorted(self._latest.items()):
             if (rule := rules.get(last["rule"])) is None:
                 continue

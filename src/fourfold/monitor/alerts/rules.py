@@ -3,22 +3,33 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fourfold._errors import InputError, show
-from fourfold.accumulators.interface import Clock, Spec, decisions, ranking
+from fourfold.accumulators.interface import Clock, Reference, Spec, decisions, ranking
 from fourfold.inputs.times import read_span, spell_span
+from fourfold.metrics.estimation import require_estimable
 from fourfold.metrics.names import parse, split_name
+from fourfold.metrics.registry import WITHOUT_LABELS
 from fourfold.monitor.shares import is_of_one_class, positive_of
 
 _RULE = r"\s*([<>])=?\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)(?:\s+over\s+(.+?))?\s*"
 _SILENCE = r"\s*silent\s+for\s+(.+?)\s*"
 
 
+class Means(NamedTuple):
+    """What a monitor has to judge by."""
+
+    labels: bool
+    weights: bool
+    predictions: bool
+    reference: Reference | None
+
+
 class Rule:
-    def __init__(self, text: str, about: Spec, clock: Clock, weighted: bool) -> None:
+    def __init__(self, text: str, about: Spec, clock: Clock, means: Means) -> None:
         self.name, rest = split_name(text)
         if not (match := re.fullmatch(_RULE, rest)) or not match[3] or not self.name:
             raise InputError(
@@ -33,11 +44,42 @@ class Rule:
             )
         self.span = spell_span(self.length * clock.every)
         self.text = f"{self.name} {match[1]} {self.limit:.15g} over {self.span}"
-        self.metric = parse(self.name)
-        low, high = self.metric.definition.range
-        if math.isfinite(high - low) and not low < self.limit < high:
+        inner = re.fullmatch(r"estimated\((.*)\)", self.name)
+        self.estimated = inner[1] if inner else None
+        """The name in "estimated(...)"."""
+        self.compares = self.name == "drift" or self.estimated is not None
+        """Whether it needs the reference."""
+        self.on_predictions = self.compares
+        """Whether all the predictions count, and not just those with a label."""
+        self.by_counts = self.assumes_positive = False
+        try:
+            if self.compares:
+                self._check_reference(means.reference)
+            else:
+                self._check_metric(about, means)
+        except InputError as error:
+            raise InputError(f"the alert {show(text)} cannot be judged: {error}") from None
+        low, high = (0, math.inf) if self.name == "drift" else self.metric.definition.range
+        if (math.isfinite(high - low) or self.name == "drift") and not low < self.limit < high:
             raise InputError(f"the alert {show(text)} needs a limit inside the metric's range, such as 0.9")
-        rules = about.rules
+
+    def _check_reference(self, reference: Reference | None) -> None:
+        if self.estimated is not None:
+            self.metric = parse(self.estimated)
+            require_estimable(self.metric, self.estimated)
+        if reference is None:
+            raise InputError("it needs a reference. Name a labelled state of the same model")
+        if reference.distribution.weighted:
+            raise InputError("the reference is weighted, so its noise is unknown. Count it without weights")
+        if self.estimated is not None and reference.obstacle is not None:
+            raise InputError(reference.obstacle)
+
+    def _check_metric(self, about: Spec, means: Means) -> None:
+        self.metric, rules = parse(self.name), about.rules
+        unaveraged = self.metric.average == "binary" or self.metric.names_one_class
+        self.on_predictions = means.predictions and unaveraged and self.metric.name in WITHOUT_LABELS
+        if not (means.labels or self.on_predictions):
+            raise InputError("it needs labels. Name their field, or use estimated(...) with a reference")
         of_positive = positive_of(about.template) is not None and is_of_one_class(self.metric)
         unnamed = about.scores is None and rules.declared is None and rules.positive is None
         self.assumes_positive = unnamed and of_positive
@@ -47,33 +89,29 @@ class Rule:
         )
         self.by_counts = of_positive or of_rows
         """Whether the ledger is enough to judge it."""
-        if weighted and not self.by_counts:
+        if means.weights and not (self.by_counts or self.on_predictions):
             raise InputError(
-                f"the alert {show(text)} cannot be judged on weighted rows. Use accuracy, or a metric of "
-                "the positive class's counts, such as recall"
+                "on weighted rows, use accuracy or a metric of the positive class's counts, such as recall"
             )
-        try:
-            probe, width = about.template.empty(), about.scores and about.scores.columns
-            if width and rules.declared is not None and ranking(probe) is not None:
-                probe.update(rules.declared.labels[:1].tolist(), np.full((1, width), 1 / width))
-            probe.compute(self.name)
-            probe.interval(self.name)
-        except InputError as error:
-            raise InputError(f"the alert {show(text)} cannot be judged: {error}") from None
+        probe, width = about.template.empty(), about.scores and about.scores.columns
+        if width and rules.declared is not None and ranking(probe) is not None:
+            probe.update(rules.declared.labels[:1].tolist(), np.full((1, width), 1 / width))
+        probe.compute(self.name)
+        probe.interval(self.name)
 
     def holds(self, value: Any) -> Any:
         """For a value or an array of them. NaN is past no limit."""
         return self.sign * (value - self.limit) > 0
 
 
-def read_rules(texts: Iterable[str], about: Spec, clock: Clock, weighted: bool) -> tuple[list[Rule], int]:
+def read_rules(texts: Iterable[str], about: Spec, clock: Clock, means: Means) -> tuple[list[Rule], int]:
     """The rules on metrics, and the ticks after which the stream counts as silent."""
     rules, silences = {}, []
     for text in [texts] if isinstance(texts, str) else texts:
         if match := re.fullmatch(_SILENCE, str(text)):
             silences.append(read_span(match[1], f"the span of {show(text)}"))
         else:
-            rule = Rule(str(text), about, clock, weighted)
+            rule = Rule(str(text), about, clock, means)
             rules[rule.text] = rule
     usual = min((rule.length for rule in rules.values()), default=3) * clock.every
     return list(rules.values()), min(silences, default=usual)

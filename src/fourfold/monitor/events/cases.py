@@ -124,10 +124,11 @@ class CaseJoin(Join):
         write("INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?)", labels.values())
         write("INSERT OR REPLACE INTO predictions VALUES (?, ?, ?, ?, ?, ?, ?)", changed.values())
         self._expire(first)
+        arrived = Events.of_predictions(fresh)
         if self._settles:
-            return self._settled(ready, stale)
+            return self._settled(ready, stale)._replace(arrived=arrived)
         counts["pairs"] += len(ready)
-        return Matched(Events.of_pairs(ready), Events.of_predictions(fresh), stale)
+        return Matched(Events.of_pairs(ready), arrived, stale, arrived)
 
     def _settled(self, rows: list[tuple[Any, ...]], stale: int) -> Matched:
         """Rows are (line, bucket, truth, pred, key, weight)."""

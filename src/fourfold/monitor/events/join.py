@@ -26,6 +26,8 @@ class Matched(NamedTuple):
     """Those that are new, for the coverage of their buckets."""
     stale: int
     """Whole events that are too old to be told from repeats."""
+    arrived: Events | None = None
+    """The predictions that are new, even if they are yet to settle."""
 
 
 def look_up(connection: sqlite3.Connection, table: str, ids: list[str]) -> Iterator[Any]:
@@ -146,7 +148,8 @@ class Join:
         counts["predictions"] += len(fresh)
         counts["pairs"] += len(pairs) + stale
         self._expire(first)
-        return Matched(Events.of_pairs(pairs), Events.of_predictions(fresh), stale)
+        arrived = Events.of_predictions(fresh)
+        return Matched(Events.of_pairs(pairs), arrived, stale, arrived)
 
     def _expire(self, first: int) -> None:
         for side, waiting in self._waiting.items():

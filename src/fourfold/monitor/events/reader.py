@@ -40,7 +40,7 @@ CAUSES = (
 
 
 class Fields(NamedTuple):
-    y_true: str
+    y_true: str | None
     y_pred: str
     time: str | None
     id: str | None
@@ -122,7 +122,7 @@ class Events:
 class EventReader:
     def __init__(self, fields: Fields, template: object) -> None:
         names = [name for name in (*fields[:4], *fields.by, fields.weight) if name is not None]
-        if not all(isinstance(name, str) for name in [fields.y_true, fields.y_pred, *names]):
+        if not all(isinstance(name, str) for name in [fields.y_pred, *names]):
             raise InputError(
                 f"y_true, y_pred, time, id, by, model and weight are names of fields; got {show(names)}"
             )
@@ -162,9 +162,9 @@ class EventReader:
 
         if self.labels.as_spelled or any(map(self.labels.spellings.names, ("True", "False"))):
             for field in [fields.y_true, fields.y_pred] if self._numbers is None else [fields.y_true]:
-                if bool in set(map(type, raw[field])):  # Otherwise true would pass for 1.
+                if field is not None and bool in set(map(type, raw[field])):  # Or true would pass for 1.
                     raw[field] = [str(value) if type(value) is bool else value for value in raw[field]]
-        truths = column(fields.y_true, self.labels.truth)
+        truths = [None] * len(items) if fields.y_true is None else column(fields.y_true, self.labels.truth)
         if self._numbers is None:
             preds = column(fields.y_pred, self.labels.prediction)
         else:
@@ -172,15 +172,14 @@ class EventReader:
         weights = [] if fields.weight is None else column(fields.weight, read_weight, plain_weights)
         if fields.id is None:
             ids = []
-            require(fields.y_true, _gaps(truths))
+            require(str(fields.y_true), () if fields.y_true is None else _gaps(truths))
             require(fields.y_pred, _gaps(preds))
             require(str(fields.weight), _gaps(weights))
         else:
             ids = column(fields.id, read_text, plain_texts)
             require(fields.id, _gaps(ids))
-            require(
-                f"{fields.y_true} or {fields.y_pred}", (row for row in _gaps(preds) if truths[row] is None)
-            )
+            either = " or ".join(name for name in fields[:2] if name is not None)
+            require(either, (row for row in _gaps(preds) if truths[row] is None))
         if fields.time is None:
             ticks = np.full(len(items), time_ns() // 1000)
         elif isinstance(ticks := column(fields.time, read_tick, plain_ticks), list):

@@ -1,4 +1,4 @@
-"""Adds pairs to the windows, within bounds on the slices and labels that a stream can bring."""
+"""Adds pairs or predictions to windows, within bounds on the slices and labels that a stream can bring."""
 
 import json
 from collections.abc import Sequence
@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fourfold import Windowed
 from fourfold._errors import InputError, problem_of, show
 from fourfold._types import Array
-from fourfold.accumulators.interface import Accumulator
+from fourfold.accumulators.interface import Accumulator, is_labelled
 from fourfold.inputs.containers.column import Column
 from fourfold.inputs.labels.text import shortest
 from fourfold.monitor.events.fields import label_doubts, with_settled_labels
 from fourfold.monitor.events.parsing import Bad
 from fourfold.monitor.events.reader import Events
-from fourfold.monitor.ledger import OVERALL, Ledger, coverage, overflow_key
+from fourfold.monitor.ledger import FLAGGED, FP, OVERALL, TN, Ledger, coverage, overflow_key
 from fourfold.monitor.notes import note
 from fourfold.monitor.settings import Settings
 
@@ -48,10 +49,15 @@ class Quota:
 
 
 class Recorder:
+    """In windows of predictions, the ledger has each row as a true negative or a false positive."""
+
     def __init__(
-        self, settings: Settings, windows: Accumulator, ledger: Ledger, saved: dict[str, Any]
+        self, settings: Settings, windows: Windowed[Any], ledger: Ledger, saved: dict[str, Any]
     ) -> None:
-        self._settings, self._windows, self.ledger = settings, windows, ledger
+        self._settings, self.windows, self.ledger = settings, windows, ledger
+        self._labelled = is_labelled(windows)
+        self._weight = settings.fields.weight if self._labelled else None
+        self._warns = self._labelled or settings.fields.y_true is None
         self._by, self._every, self._keep = settings.fields.by, settings.clock.every, settings.clock.keep
         self._slices = Quota(settings.max_slices, saved.get("slices", []))
         self._labels = Quota(MAX_LABELS, saved.get("labels", []))
@@ -85,7 +91,7 @@ class Recorder:
     def settled_windows(self) -> Accumulator:
         """The windows themselves, unless the spellings of a label have to be merged in a copy."""
         merges = len({shortest(str(label)) for label in self._labels.seen}) < len(self._labels.seen)
-        return with_settled_labels(self._windows) if merges else self._windows
+        return with_settled_labels(self.windows) if merges else self.windows
 
     def advance(self, before: int | None, clock: int) -> None:
         keep = self._keep
@@ -93,7 +99,7 @@ class Recorder:
             quota.forget(clock - keep)
         if before is None:
             return
-        if self._settings.counts_early:
+        if self._settings.counts_early and self._labelled:
             leaving = coverage(self.ledger.sums(before - keep + 1, clock - keep, OVERALL))
             self._final = self._final * (1 - 1 / keep) ** min(clock - before, keep) + leaving
         if clock // (period := max(keep // 4, 16)) > before // period:
@@ -118,7 +124,9 @@ class Recorder:
             bad.extend((line, problem) for line in pairs.lines[rows].tolist())
             return pairs.without(rows)
 
-        if (field := self._settings.fields.weight) is not None and None in pairs.weights:
+        if not self._labelled:  # So that the quota of labels need not tell.
+            pairs = replace(pairs, truths=pairs.preds)
+        if (field := self._weight) is not None and None in pairs.weights:
             rows = [row for row, weight in enumerate(pairs.weights) if weight is None]
             pairs = refuse(rows, Bad("missing_field", f"{field} is in neither the prediction nor its label"))
         if self._settings.reader.labels.discovered and (strangers := self._admit_labels(pairs, clock)):
@@ -150,7 +158,7 @@ class Recorder:
                 "kept. If it is a stray, declare the labels or the positive class"
             )
         for doubt in doubts:
-            if doubt not in self._doubts:
+            if doubt not in self._doubts and self._warns:
                 note("warning", message=doubt)
         self._doubts = set(doubts)
         return strangers
@@ -159,17 +167,21 @@ class Recorder:
         keys: dict[str, Any] = {"time": (pairs.buckets * self._every).view("M8[us]")}
         if self._by:
             keys["by"] = self._keys(spelled := _encode(pairs.keys))
-        weights = None if self._settings.fields.weight is None else np.array(pairs.weights, np.float64)
-        truths, preds = as_column(pairs.truths), as_column(pairs.preds)
+        weights = None if self._weight is None else np.array(pairs.weights, np.float64)
+        truths, preds = as_column(pairs.truths) if self._labelled else None, as_column(pairs.preds)
         try:
-            self._windows.update(truths, preds, sample_weight=weights, **keys)
+            self.windows.update(truths, preds, sample_weight=weights, **keys)
         except InputError as error:  # Whatever else the accumulator refuses is found by halving.
             if len(pairs) == 1:
                 return [(int(pairs.lines[0]), Bad("refused", _without_row(error)))]
             half = len(pairs) // 2
             return self._update(pairs[:half]) + self._update(pairs[half:])
         slots = np.array([*map(self.ledger.slot, spelled.names or ())])[spelled.values] if self._by else None
-        self.ledger.add(pairs.buckets, slots, self._settings.outcomes.of_pairs(truths, preds), weights)
+        if self._labelled:
+            cells = self._settings.outcomes.of_pairs(truths, preds)
+        else:
+            cells = np.where(self._settings.outcomes.of_predictions(preds) == FLAGGED, FP, TN)
+        self.ledger.add(pairs.buckets, slots, cells, weights)
         return []
 
     def _keys(self, keys: Column) -> Any:

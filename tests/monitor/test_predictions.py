@@ -1,0 +1,193 @@
+"""The monitor before labels arrive."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from prometheus_client import CollectorRegistry
+from typer.testing import CliRunner
+
+import fourfold as ff
+from fourfold.cli.app import app
+from fourfold.monitor import read, reduction
+from fourfold.monitor.snapshots import page_of, report_of, snapshot
+from tests.accumulators.predictions.test_reference import draw
+from tests.monitor.streams import T0, event, lines, troubled, watch
+
+RNG = np.random.default_rng(5)
+REFERENCE = ff.Scores().update(*draw(RNG, 5000))
+MODES = {
+    "no labels": {"y_true": None},
+    "no labels, with ids": {"y_true": None, "id": "id"},
+    "joined": {"id": "id"},
+    "settled": {"id": "id", "settle": "12h"},
+}
+
+
+def scored(scores, start=0, seconds=3600, labels=None):
+    """Evenly spread, in the slices a and b by turns."""
+    times = (start + np.arange(len(scores)) * seconds // len(scores)).tolist()
+    labels = [None] * len(scores) if labels is None else labels.astype(int).tolist()
+    rows = enumerate(zip(labels, np.asarray(scores).tolist(), times, strict=True))
+    return [event(y, p, t, id=f"{start} {at}", k="ab"[at % 2]) for at, (y, p, t) in rows]
+
+
+def shown(monitor):
+    return report_of(*monitor._snapshot()).to_dict()
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_every_prediction_counts_as_it_arrives_and_survives_a_restart(mode, tmp_path):
+    scores, settings = draw(RNG, 600)[1], mode | {"by": "k", "db": tmp_path / "db", "reference": REFERENCE}
+    events = scored(scores)
+    for piece, keep in (events[:250], "12h"), (events[250:] + events[:9] * ("id" in mode), "24h"):
+        with watch(ff.Scores(), keep=keep, **settings) as monitor:
+            monitor.update(piece)
+    expected = ff.Windowed(ff.Sliced(ff.Predictions(ff.Scores()), max_slices=1001), every="5m", keep="24h")
+    expected.update(None, scores, by=["a", "b"] * 300, time=[one["t"] for one in events])
+    assert snapshot(tmp_path / "db").predictions == monitor._snapshot().predictions == expected
+    assert read(tmp_path / "db").count == (600 if "y_true" in mode else 0)
+    report, total = report_of(*snapshot(tmp_path / "db")), expected.total().total()
+    found = report.to_dict()["predictions"]
+    assert found["drift"] == pytest.approx(total.drift(REFERENCE))
+    assert found["estimated"]["metrics"]["f1"] == pytest.approx(total.estimate(REFERENCE, "f1")["f1"][0])
+    assert "600 predictions" in str(report) and "Spread of scores" in page_of(report, monitor.status())
+
+
+def test_a_restart_changes_no_count_and_no_alert(tmp_path):
+    events, changes = troubled(0, 3000), ([], [])
+    for one in events:
+        if one != "{" and one.get("country") == "FR" and 7200 <= one["t"] - T0 < 18_000:
+            one["p"] = 0
+    settings = {"id": "id", "by": "country", "keep": "3h", "alerts": ["selection_rate < 0.3 over 30m"]}
+    with watch(on_alert=changes[0].append, **settings) as unbroken:
+        unbroken.update(events)
+    for start in range(0, len(events), 2100):
+        with watch(db=tmp_path / "db", on_alert=changes[1].append, **settings) as monitor:
+            monitor.update(events[start : start + 2100])
+    assert snapshot(tmp_path / "db").predictions == unbroken._snapshot().predictions
+    one, other = ([(c["state"], c["slice"]) for c in run if c["slice"]] for run in changes)
+    assert one == other == [("firing", {"country": "FR"}), ("resolved", {"country": "FR"})]
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+@pytest.mark.parametrize("rule", ["selection_rate < 0.1 over 1h", "mean_score < 0.1 over 1h"])
+def test_a_dead_model_fires_within_one_span(mode, rule):
+    changes = []
+    with watch(ff.Scores(), alerts=[rule], on_alert=changes.append, **mode) as monitor:
+        monitor.update(scored(draw(RNG, 3000)[1], 0, 3 * 3600))
+        assert not changes
+        monitor.update(scored(np.zeros(1000), 3 * 3600))
+    assert [(change["state"], change["slice"]) for change in changes] == [("firing", None)]
+    assert "constant" in [finding["kind"] for finding in shown(monitor)["findings"]]
+
+
+@pytest.mark.parametrize("rule", ["drift > 0.25 over 1h", "estimated(recall) < 0.55 over 1h"])
+@pytest.mark.parametrize("mode", ["joined", "together"])
+def test_rules_on_a_reference_fire_in_the_slice_and_resolve(rule, mode):
+    changes, settings = [], {"by": "k", "alerts": [rule], "every": "30m", **MODES.get(mode, {})}
+    with watch(ff.Scores(), reference=REFERENCE, on_alert=changes.append, **settings) as monitor:
+        for hour, shift in enumerate([0, 0, -1.5, 0, 0]):
+            y, scores = draw(RNG, 3000, np.tile([0, shift], 1500))
+            monitor.update(scored(scores, 3600 * hour, labels=y if mode == "together" else None))
+    found = [(change["state"], change["slice"]) for change in changes if change["slice"]]
+    assert found == [("firing", {"k": "b"}), ("resolved", {"k": "b"})]
+
+
+def test_selection_rate_is_not_that_of_the_labelled_rows():
+    rules = ["selection_rate > 0.7 over 1h", "selection_rate[1] > 0.7 over 1h", "prevalence > 0.7 over 1h"]
+    with watch(id="id", alerts=rules) as monitor:
+        monitor.update([event(1 if at % 2 else None, at % 2, id=at) for at in range(400)])
+    assert [alert["rule"] for alert in monitor.status()["alerts"]] == rules[2:]
+    assert shown(monitor)["predictions"]["metrics"] == {"selection_rate": 0.5}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [40, 400])
+def test_no_rule_fires_on_noise_at_its_limit(rows):
+    """Each limit is the stream's true value."""
+    rng, fired = np.random.default_rng(rows), []
+    huge = ff.Predictions(ff.Scores()).update(None, draw(rng, 1_000_000, 0.4)[1])
+    limits = huge.compute() | {"drift": huge.drift(REFERENCE)}
+    limits["estimated(recall)"] = huge.estimate(REFERENCE, "recall")["recall"][0]
+    rules = [f"{name} {side} {limit:.5f} over 1h" for name, limit in limits.items() for side in "<>"]
+    with watch(
+        ff.Scores(), y_true=None, every="1h", reference=REFERENCE, alerts=rules, on_alert=fired.append
+    ) as m:
+        m.update(scored(draw(rng, 150 * rows, 0.4)[1], 0, 150 * 3600))
+    assert not fired
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"y_true": None, "alerts": "recall < 0.9 over 1h"}, "needs labels"),
+        ({"y_true": None, "id": "id", "settle": "1h"}, "labelled rows"),
+        ({"alerts": "drift > 0.2 over 1h"}, "needs a reference"),
+        ({"alerts": "drift > -1 over 1h", "reference": REFERENCE}, "inside the metric's range"),
+        ({"alerts": "estimated(ece) > 0.2 over 1h", "reference": REFERENCE}, "cannot be estimated"),
+        ({"alerts": "estimated(recal) < 0.2 over 1h", "reference": REFERENCE}, "Did you mean 'recall'"),
+        ({"reference": ff.Confusion().update([1], [1])}, "counted otherwise"),
+        ({"reference": ff.Scores().update([2], [[0.1, 0.2, 0.7]])}, "counted otherwise"),
+        ({"reference": ff.Scores(positive=0).update([1], [0.1])}, "positive class"),
+    ],
+)
+def test_refusals_leave_no_database(settings, message, tmp_path):
+    with pytest.raises(ff.InputError, match=message):
+        watch(ff.Scores(), db=tmp_path / "db", **settings)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_the_series(mode):
+    scores, registry = draw(RNG, 2400)[1], CollectorRegistry()
+    rules = ["estimated(npv) < 0.1 over 1h", "drift > 1 over 1h"]
+    with watch(ff.Scores(), by="k", reference=REFERENCE, alerts=rules, **mode) as monitor:
+        monitor.update(scored(scores, 0, 7200))
+    registry.register(monitor)
+    found = {(s.name, *s.labels.values()): s.value for family in registry.collect() for s in family.samples}
+    hour = ff.Predictions(ff.Scores()).update(None, scores[1200:])
+    value, low, _ = hour.estimate(REFERENCE, "npv")["npv"]
+    expected = {
+        ("fourfold_prediction_volume", "1h"): 1200,
+        ("fourfold_slice_prediction_volume", "1d", "a"): 1200,
+        ("fourfold_prediction_metric", "1h", "selection_rate"): (scores[1200:] >= 0.5).mean(),
+        ("fourfold_prediction_metric", "1h", "drift"): hour.drift(REFERENCE),
+        ("fourfold_slice_prediction_metric", "1d", "b", "mean_score"): scores[1::2].mean(),
+        ("fourfold_score", "1h", "50"): np.sort(scores[1200:])[599],
+        ("fourfold_estimated_metric", "1h", "npv"): value,
+        ("fourfold_estimated_metric_low", "1h", "npv"): low,
+    }
+    assert {key: found.get(key) for key in expected} == pytest.approx(expected)
+
+
+def test_a_large_page_draws_estimates_beside_measured_values(monkeypatch):
+    monkeypatch.setattr(reduction, "SMALL", 10)
+    y, scores = draw(RNG, 2000)
+    with watch(ff.Scores(), id="id", reference=REFERENCE) as monitor:
+        monitor.update(scored(scores[:1000], 0, 7200, y[:1000]) + scored(scores[1000:], 7200, 60_000))
+    page = report_of(*monitor._snapshot())._page()
+    assert "2,000 predictions, 1,000 labelled rows" in page and "measured recall" in page
+
+
+def test_a_lost_bucket_of_predictions_is_noticed(tmp_path):
+    with watch(ff.Scores(), id="id", db=tmp_path / "db") as monitor:
+        monitor.update(scored([0.5] * 24))
+    with closing(sqlite3.connect(tmp_path / "db")) as connection, connection:
+        connection.execute("DELETE FROM buckets WHERE series = 'predicted' AND bucket = ?", (T0 // 300,))
+    with pytest.raises(ff.StateError, match="changed"):
+        read(tmp_path / "db")
+
+
+def test_the_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    REFERENCE.save("reference.state")
+    (tmp_path / "events.jsonl").write_text(lines([*scored(np.zeros(500)), event(1, None)]))
+    command = "monitor events.jsonl --score p --time t --reference reference.state --db db"
+    run = CliRunner().invoke(app, f"{command} --alert 'drift > 0.25 over 1h'")
+    assert run.exit_code == 0 and "Firing: drift > 0.25 over 1h" in run.stdout and "Estimates" in run.stdout
+    found = json.loads(CliRunner().invoke(app, ["report", "db", "--json"]).stdout)
+    assert found["predictions"]["count"] == 500 and found["predictions"]["drift"] > 5
+    assert found["monitor"]["bad"]["missing_field"] == 1
