@@ -1,10 +1,14 @@
 """A new process loads only what it uses, and nothing else shows it."""
 
+import json
 import pickle
 import subprocess
 import sys
 
+import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import fourfold as ff
 
@@ -46,3 +50,21 @@ with ThreadPoolExecutor(len(ff.__all__)) as pool:
 def test_a_state_loads_before_its_class_is_named(state):
     program = "import pickle, sys; sys.stdout.buffer.write(pickle.load(sys.stdin.buffer).to_bytes())"
     assert ff.from_bytes(run(program, pickle.dumps(state))) == state
+
+
+@pytest.mark.parametrize("workers", [[], ["--workers", "2"]])
+def test_the_command_counts_plain_labels_without_large_libraries(tmp_path, workers):
+    rows = np.arange(300_000)  # Enough to be decoded in another thread.
+    parquet.write_table(pa.table({"y": rows % 3, "p": rows % 2}), tmp_path / "a.parquet", 2**16)
+    arguments = ["eval", str(tmp_path / "a.parquet"), "--true", "y", "--pred", "p", "--json", *workers]
+    program = f"""
+import atexit, sys
+from fourfold.__main__ import main
+
+sys.argv[1:] = {arguments}
+atexit.register(lambda: print(*sys.modules))
+main()
+"""
+    result, loaded = run(program).decode().splitlines()
+    assert json.loads(result)["metrics"]["accuracy"] == np.mean(rows % 3 == rows % 2)
+    assert not {"numba", "pydantic", "pandas", "pyarrow.compute"} & {*loaded.split()}

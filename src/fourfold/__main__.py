@@ -8,6 +8,7 @@ from fourfold._errors import needs_extra
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
     try:
         with needs_extra("cli"):
             from fourfold.cli.app import app
@@ -16,7 +17,6 @@ def main() -> None:
         sys.exit(2)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be outside the terminal's encoding.
-    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
     try:
         app(prog_name="fourfold")
     finally:

@@ -64,6 +64,15 @@ def test_metrics_by_day(more):
     assert [each["metrics"]["accuracy"] for each in result["windows"]] == accuracies(days)
 
 
+@pytest.mark.parametrize(("days", "span"), [(31, "1d"), (48, "1d"), (49, "5d")])
+def test_the_text_keeps_the_span_of_a_few_dozen_periods(tmp_path, days, span):
+    times = pd.Timestamp("2025-01-01") + pd.to_timedelta(np.arange(len(DATA)) % days, "D")
+    save(DATA.assign(at=times), tmp_path / "b.csv")
+    text = run("eval", "b.csv", *LABELS, "--time", "at", "--every", "1d").stdout
+    assert f"Periods of {span}." in text
+    assert all(day in text for day in times.strftime("%Y-%m-%d")) == (span == "1d")
+
+
 def test_periods_far_apart_are_all_kept_and_merge(tmp_path):
     for year in 1950, 2200:
         save(DATA.assign(at=f"{year}-01-01"), tmp_path / "b.csv")

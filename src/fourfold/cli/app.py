@@ -8,13 +8,18 @@ from fourfold import __version__
 from fourfold.cli.demo import demo
 from fourfold.cli.evaluate import evaluate
 from fourfold.cli.monitor import monitor
+from fourfold.cli.plain_values import PlainCommand, PlainGroup
 from fourfold.cli.states import merge, report
 
 # Plain help and errors: rich would read the user's text as markup, and slow every start.
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    cls=PlainGroup,
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
-app.command("eval")(evaluate)
+app.command("eval", cls=PlainCommand)(evaluate)
 app.command()(merge)
 app.command()(report)
 app.command()(monitor)

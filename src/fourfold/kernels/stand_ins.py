@@ -32,7 +32,9 @@ def count_labels(
         return False
     if len(truth) and max(truth.view(np.uint64).max(), pred.view(np.uint64).max()) >= size:
         return False
-    np.add.at(cells, truth * width + pred, 1)
+    places = truth * width
+    places += pred
+    np.add.at(cells, places, 1)
     rows[0, 0] += len(truth)
     return True
 

@@ -71,8 +71,17 @@ def resampled(
     if unbias:
         bias = values.mean() - statistic(cells[None])[0]
         values = np.clip(values - 2 * bias, max(unbias[0], 0) if values.min() >= 0 else unbias[0], unbias[1])
-    low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
-    return min(float(low), estimate), max(float(high), estimate)
+    values.sort()
+    return min(_quantile(values, (1 - level) / 2), estimate), max(
+        _quantile(values, (1 + level) / 2), estimate
+    )
+
+
+def _quantile(ordered: Array, share: float) -> float:
+    """As `np.quantile` gives it, whose first call imports all of `np.ma`."""
+    at, past = divmod((len(ordered) - 1) * share, 1)
+    below, above = float(ordered[int(at)]), float(ordered[min(int(at) + 1, len(ordered) - 1)])
+    return below + (above - below) * past if past < 0.5 else above - (above - below) * (1 - past)
 
 
 def smoothed(rows: Array, columns: Array, cells: Array, classes: Array) -> tuple[Array, Array, Array]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fourfold.accumulators import interface
 from fourfold.inputs.times import as_datetime
 from fourfold.reporting import wording
 from fourfold.reporting.content import Block, Finding, Findings, Section, Table
@@ -17,10 +18,12 @@ from fourfold.reporting.periods import Periods
 from fourfold.reporting.wording import number
 
 _MOST_IN_TEXT = 12
+_MOST_UNMERGED = 48
+"""The text shows so many buckets as they are, since their length is the one that was asked for."""
 
 
 def blocks(moment: Moment, page: bool) -> Iterator[Block]:
-    if (parts := moment.trend if page else moment.periods(_MOST_IN_TEXT)) is None:
+    if (parts := moment.trend if page else _in_text(moment)) is None:
         return
     if page:
         chart = parts.chart(FEW_CELLS // 10)
@@ -34,6 +37,12 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
             header = [*header, ""]
             rows = [[*row, "biased" * mark] for row, mark in zip(rows, biased_ones, strict=True)]
         yield Table("Over time", f"Periods of {parts.span}.", header, rows)
+
+
+def _in_text(moment: Moment) -> Periods | None:
+    timed = interface.spec(moment.acc).clock is not None
+    few = timed and len(interface.buckets(moment.acc)) <= _MOST_UNMERGED
+    return moment.periods(math.inf if few else _MOST_IN_TEXT)
 
 
 def _biased(moment: Moment, parts: Periods) -> list[bool]:

@@ -1,16 +1,21 @@
 """Typed columns: Parquet and Arrow files."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from fourfold.kernels.threads import available_threads
 from fourfold.tables.cells import contiguous
 from fourfold.tables.fields import find_fields, needed, pick, stored_path
 from fourfold.tables.shards import RawRows, Wanted
 
 BATCH_ROWS = 2**16
+_FEW_ROWS = 2**18  # So few do not repay a thread.
 _BATCH_CELLS = 2**20
 _LIST_ROWS = 2**12  # A list of per-class scores may be long.
 
@@ -46,9 +51,11 @@ def read_parquet(
     columns = list(dict.fromkeys(path for each in paths.values() for path in each))
     size = batch_rows([column.type for column in empty.values()]) if leaves >= {*columns} else _LIST_ROWS
     if groups:
-        yield from raw_rows(
-            _checked(file.iter_batches(size, groups, columns, use_threads=False)), name, wanted, first_row
-        )
+        batches = _checked(file.iter_batches(size, groups, columns, use_threads=False))
+        # Workers that share a file keep the cores busy already.
+        idle_core = part[1] == 1 and available_threads() > 1 and file.metadata.num_rows > _FEW_ROWS
+        with closing(_ahead(batches) if idle_core and not remote else batches) as batches:
+            yield from raw_rows(batches, name, wanted, first_row)
 
 
 def read_arrow(
@@ -66,7 +73,16 @@ def read_arrow(
     return raw_rows(_checked(map(file.get_batch, share)), place, wanted)
 
 
-def _checked(tables: Iterable[Any]) -> Iterator[Any]:
+def _ahead(tables: Iterator[Any]) -> Generator[Any, None, None]:
+    """Decode the next tables in another thread while this one is counted."""
+    with ThreadPoolExecutor(1) as pool:
+        waiting = deque(pool.submit(next, tables, None) for _ in range(2))
+        while (table := waiting.popleft().result()) is not None:
+            waiting.append(pool.submit(next, tables, None))
+            yield table
+
+
+def _checked(tables: Iterable[Any]) -> Generator[Any, None, None]:
     """pyarrow trusts the offsets in a file, so a damaged one could crash the process."""
     for table in tables:
         table.validate(full=True)

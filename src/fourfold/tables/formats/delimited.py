@@ -7,12 +7,13 @@ which is slow but forgiving, and knows the line of whatever is wrong.
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from fourfold._errors import InputError
@@ -37,6 +38,7 @@ from fourfold.tables.formats.lines import (
 from fourfold.tables.formats.quoting import Quoting
 from fourfold.tables.shards import RawRows, Wanted
 
+_FEW_TEXTS = 256  # So few do not repay the import of pyarrow.compute.
 _ARFF = re.compile(rb"\s*+(?:%.*+\s*+)*+@relation\s", re.IGNORECASE)
 _RULE = re.compile(rb"(?=[^\n]*---)[-:+|,; \t]+(?=\n)")  # SQL tools and Markdown underline the header.
 
@@ -153,14 +155,20 @@ def _locate(dialect: Dialect, block: bytes, name: str, first_line: int, row: int
 def _trimmed(column: Any) -> Any:
     if not pa.types.is_dictionary(column.type):
         return column
-    try:
-        texts = column.dictionary.cast(pa.string())
-    except pa.ArrowInvalid:
-        texts = pa.array(map(decode, column.dictionary.to_pylist()), pa.string())
-    return pa.DictionaryArray.from_arrays(column.indices, pc.utf8_trim(texts, PADDING), safe=False)
+    return pa.DictionaryArray.from_arrays(column.indices, _trimmed_texts(column.dictionary), safe=False)
+
+
+def _trimmed_texts(cells: Any) -> Any:
+    if len(cells) > _FEW_TEXTS:
+        from pyarrow.compute import utf8_trim
+
+        with suppress(pa.ArrowInvalid):
+            return utf8_trim(cells.cast(pa.string()), PADDING)
+    return pa.array([decode(cell).strip(PADDING) for cell in cells.to_pylist()], pa.string())
 
 
 def _has_empty_cell(column: Any) -> bool:
     if pa.types.is_dictionary(column.type):
-        return bool(pc.min(pc.binary_length(column.dictionary)).as_py() == 0)
+        offsets = np.frombuffer(column.dictionary.buffers()[1], np.int32, len(column.dictionary) + 1)
+        return not np.diff(offsets).all()
     return bool(column.null_count)

@@ -5,12 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from fourfold._errors import InputError
 from fourfold.inputs.labels.text import fold
-from fourfold.tables.formats.lines import decode
+from fourfold.tables.formats.lines import decode, matches
 from fourfold.tables.numerals import decimal_mark
 from fourfold.tables.shards import Wanted
 
@@ -45,7 +42,7 @@ class Dialect:
 
     def whole_rows(self, block: bytes) -> int:
         """The length of the part of a block that consists of whole rows."""
-        if b'"' not in block or pc.match_substring_regex(pa.scalar(block), self._whole_rows).as_py():
+        if b'"' not in block or matches(block, self._whole_rows):
             return len(block)
         return sum(map(len, self.split(block)))
 

@@ -9,6 +9,7 @@ from itertools import islice, starmap
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 
 from fourfold._errors import InputError
 from fourfold.kernels.threads import available_threads
@@ -66,6 +67,13 @@ def parse_blocks(parse: Callable[[int, bytes], RawRows], blocks: Blocks) -> Iter
 def count_lines(block: bytes) -> int:
     # Several times faster than bytes.count, and it lets other workers run.
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+
+
+def matches(block: bytes, pattern: str) -> bool:
+    """With RE2, which is quick on a whole block."""
+    from pyarrow.compute import match_substring_regex  # Slow to import, and only quotes need it.
+
+    return bool(match_substring_regex(pa.scalar(block), pattern).as_py())
 
 
 def decode(text: bytes | bytearray) -> str:

@@ -3,13 +3,10 @@
 import re
 from collections.abc import Collection
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from fourfold._errors import InputError
 from fourfold.inputs.labels.text import NUMBER
 from fourfold.tables.formats.dialect import Dialect
-from fourfold.tables.formats.lines import LINE_LIMIT, decode
+from fourfold.tables.formats.lines import LINE_LIMIT, decode, matches
 
 _DOUBLED = r'"[^"]*+(?:""[^"]*+)*+'
 _ESCAPED = r'"[^"\\]*+(?:\\(?s:.)[^"\\]*+)*+'
@@ -44,7 +41,7 @@ class Quoting:
             if self.separator != b"\t":
                 end = self.dialect.whole_rows(block)
                 return block[:end], block[end:]
-            if pc.match_substring_regex(pa.scalar(block), self.doubled.rows).as_py():
+            if matches(block, self.doubled.rows):
                 return block, b""
         rows, end = [], 0
         while end < len(block) and (found := self._row(block, end, last or len(block) - end > LINE_LIMIT)):
