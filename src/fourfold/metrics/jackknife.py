@@ -11,6 +11,8 @@ from fourfold.metrics.intervals import UNDEFINED, unsupported, z_score
 from fourfold.metrics.student import t_score
 
 FEWEST_FOLDS = 8
+_CHANCE = 1.5
+"""Single rows seldom fill the folds this much more unevenly than they do on average."""
 _ROUNDING = 1e-11
 """Sums of floats that were added in another order differ by less than this share."""
 
@@ -21,6 +23,8 @@ class Replicates(NamedTuple):
     """The numbers of those that have rows, ascending."""
     values: Array
     """The metric without each of them."""
+    sizes: Array
+    """For every fold, also the empty ones, the amount of rows that the metric rests on."""
     trials: float
     """The number of independent, equal rows that the metric would rest on. One moves it by 1 / trials."""
 
@@ -30,10 +34,16 @@ class Replicates(NamedTuple):
         values[folds.searchsorted(self.folds)] = self.values
         return values
 
-    def bearing(self) -> Array:
-        """The folds that have a say. Those with no positives have none in a recall."""
+    def bearing(self) -> int:
+        """The number of folds that have a say. Those with no positives have none in a recall."""
         moved = ~(np.abs(self.values - self.estimate) <= _ROUNDING * abs(self.estimate))
-        return self.folds[moved] if moved.any() else self.folds
+        return int(np.count_nonzero(moved) or np.count_nonzero(self.sizes))
+
+    def groups(self) -> float:
+        """Kish's number of groups, which shows in how unevenly they fill the folds; at most `trials`."""
+        squares = float(self.sizes.var(ddof=1) * len(self.sizes))
+        found = float(self.sizes.sum()) ** 2 / squares if squares else math.inf
+        return found if _CHANCE * found < self.trials else self.trials
 
     def freedom(self) -> int:
         """The degrees of freedom of the variance, or a refusal if there are too few."""
@@ -42,7 +52,7 @@ class Replicates(NamedTuple):
                 f"there are too few groups. They fill {size} fold{'s' * (size != 1)}, and it takes "
                 f"{FEWEST_FOLDS}. Count more groups, or if rows are independent give each its own id"
             )
-        size = len(self.bearing()) if np.isfinite(self.values).all() else 1
+        size = self.bearing() if np.isfinite(self.values).all() else 1
         if size < FEWEST_FOLDS:
             raise unsupported(
                 f"too few groups bear on this metric. They fill {size} fold{'s' * (size != 1)}, and it takes "
@@ -74,6 +84,7 @@ def interval(
         error = math.sqrt(spread + row**2)
         low, high = estimate - (t + math.sqrt(2 / math.pi * maxima)) * error, estimate + t * error
     elif math.isfinite(span := most - least):
+        row = row if spread else 1 / given.groups()  # Nothing shows that errors would not take whole groups.
         ends = _wilson(min(max((estimate - least) / span, 0), 1), spread / span**2, row, t)
         low, high = (least + span * end for end in ends)
     else:  # Losses and odds are skewed, and their logarithms less so.
@@ -94,7 +105,7 @@ def effective_rows(given: Replicates) -> float:
     except InputError:
         return 1.0
     share, spread = given.estimate, variance(given.values, abs(given.estimate))
-    rows = min(given.trials, share * (1 - share) / spread) if spread else given.trials
+    rows = min(given.trials, share * (1 - share) / spread) if spread else given.groups()
     return max(rows * (z_score(0.999) / t_score(0.999, freedom)) ** 2, 1.0)
 
 

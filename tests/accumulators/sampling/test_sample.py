@@ -108,3 +108,21 @@ def test_no_interval_has_zero_width(score, weight):
 def test_a_perfect_recall_rests_on_its_positives_alone():
     acc = ff.Grouped(ff.Confusion()).update(FLAG, FLAG, group=np.arange(N))
     assert acc.interval("recall") == pytest.approx(acc.total().interval("recall"), abs=0.002)
+
+
+def test_a_perfect_recall_rests_on_groups_and_not_on_their_rows():
+    patient, ill = np.arange(2000) // 50, np.ones(2000)
+    low, high = ff.Grouped(ff.Confusion()).update(ill, ill, group=patient).interval("recall")
+    assert 0.85 < low < 0.94 and high == 1  # Wilson's interval for 40 of 40 starts at 0.91.
+    with pytest.raises(ff.InputError, match="too few groups bear on this metric"):
+        ff.Grouped(ff.Confusion()).update(patient < 3, patient < 3, group=patient).interval("recall")
+
+
+@pytest.mark.parametrize("template", [ff.Confusion(positive="B-PER"), ff.Spans()], ids=["labels", "entities"])
+def test_the_unit_of_weights_makes_no_difference(template):
+    truth, pred = np.array(["O", "B-PER", "I-PER", "B-LOC"])[[TRUTH, PRED]][..., None].tolist()
+    small, large = (
+        ff.Grouped(template).update(truth, pred, group=GROUP, sample_weight=WEIGHT * unit).interval("f1")
+        for unit in (1e-9, 1e9)
+    )
+    assert small == pytest.approx(large)

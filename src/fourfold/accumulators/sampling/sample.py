@@ -74,6 +74,18 @@ class Sample:
             maxima = self._leaf._settings().get("calibration_bins", 1)
         return jackknife.interval(self.replicates(name), metric.definition.range, level, maxima)
 
+    def class_counts(self, parts: Parts, metric: Metric) -> Counts | None:
+        """For some parts of these rows, the counts of the class that a metric is about, if that is one."""
+        if metric.definition.basis not in ("class", "ranking"):
+            return None
+        if metric.names_one_class:
+            store, size, where = parts._store("class")
+            counts = self._leaf._class_counts(store, size, Metric("recall", "micro", labels=metric.labels))
+            return counts and Counts(*(count[where] for count in counts))
+        positive = getattr(self.total(), "positive", None) if metric.average == "binary" else None
+        outcomes = None if positive is None else parts.outcomes(positive)
+        return outcomes and outcomes[2]
+
     # Slices.
 
     @cached_property
@@ -115,10 +127,11 @@ class Sample:
         if (metric := parse(name)) not in self._replicates:
             estimate, folds = self.value(name), np.array(self.by_fold.keys, np.int64)
             if len(folds) < jackknife.FEWEST_FOLDS or math.isnan(estimate):
-                return Replicates(estimate, folds, np.full(len(folds), math.nan), 1)
-            self._replicates[metric] = Replicates(
-                estimate, folds, self._without_each(metric), self.trials(name)
-            )
+                return Replicates(estimate, folds, np.full(len(folds), math.nan), folds, 1)
+            sizes, own = np.zeros(self.folds or 0), self.class_counts(self.by_fold, metric)
+            sizes[folds] = self.by_fold.counts if own is None else resting_on(metric, own)
+            values = self._without_each(metric)
+            self._replicates[metric] = Replicates(estimate, folds, values, sizes, self.trials(name))
         return self._replicates[metric]
 
     def effective_rows(self, name: str) -> float:
@@ -140,6 +153,8 @@ class Sample:
         sizes: Array | None
         if (entities := total._entities()) is not None:
             rows, sizes = math.inf, _entity_sizes(metric, *entities)
+            if self.weighted and sizes.any():  # The number of entities is lost, so rows stand in for them.
+                sizes = sizes * (self.count / _entity_sizes(Metric("recall"), *entities).sum())
         else:
             sizes = None if (counted := total._decisions()) is None else _class_sizes(metric, counted)
         if sizes is not None and len(sizes := sizes[sizes > 0]):
@@ -187,6 +202,11 @@ def _class_sizes(metric: Metric, counted: Any) -> "Array | None":
         if metric.average == "binary" or (thresholded and definition.basis == "ranking"):
             chosen = np.array([label == (1 if thresholded else positive) for label in counted.labels], bool)
             counts = Counts(*(count[chosen] for count in counts))
-    if definition.ratio:
-        return definition.ratio(counts, *[metric.option] * (metric.option is not None))[1]
+    return resting_on(metric, counts)
+
+
+def resting_on(metric: Metric, counts: Counts) -> Array:
+    """The denominator of a ratio. Any other metric is no surer than the rarer side makes it."""
+    if ratio := metric.definition.ratio:
+        return ratio(counts, *[metric.option] * (metric.option is not None))[1]
     return np.asarray(np.minimum(counts.tp + counts.fn, counts.fp + counts.tn))

@@ -8,8 +8,7 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold._types import Array
 from fourfold.accumulators.parts import Parts
-from fourfold.accumulators.sampling.sample import Sample
-from fourfold.metrics.formulas import Counts
+from fourfold.accumulators.sampling.sample import Sample, resting_on
 from fourfold.metrics.intervals import z_score
 from fourfold.metrics.names import Metric, parse
 
@@ -47,23 +46,10 @@ def _best_of_share(parts: Parts, metric: Metric, values: Array, whole: Sample) -
     """Wilson's, for all parts at once. It also stands in where an interval would take resampling each."""
     definition, trials = metric.definition, parts.counts.astype(float)
     share = (values - definition.range[0]) / (definition.range[1] - definition.range[0])
-    if definition.basis in ("class", "ranking") and (counts := _of_one_class(parts, metric, whole)):
-        if definition.interval == "share" and definition.ratio:
-            trials = definition.ratio(counts)[1]
-        elif (metric.name, metric.option) == ("fbeta", 1):  # It rises with Jaccard's index, which is a share.
+    if counts := whole.class_counts(parts, metric):
+        trials = resting_on(metric, counts)
+        if (metric.name, metric.option) == ("fbeta", 1):  # It rises with Jaccard's index, which is a share.
             share, trials = share / (2 - share), counts.tp + counts.fp + counts.fn
-        else:
-            trials = np.minimum(counts.tp + counts.fn, counts.fp + counts.tn)
     share, z = share if metric.higher_is_better else 1 - share, z_score(0.95)
     half = z * np.sqrt(trials * share * (1 - share) + z * z / 4)
     return np.asarray(((share * trials + z * z / 2 + half) / (trials + z * z)).round(12))
-
-
-def _of_one_class(parts: Parts, metric: Metric, whole: Sample) -> Counts | None:
-    if metric.names_one_class:
-        store, size, where = parts._store("class")
-        counts = parts._leaf._class_counts(store, size, Metric("recall", "micro", labels=metric.labels))
-        return counts and Counts(*(count[where] for count in counts))
-    positive = getattr(whole.total(), "positive", None) if metric.average == "binary" else None
-    outcomes = None if positive is None else parts.outcomes(positive)
-    return outcomes and outcomes[2]
