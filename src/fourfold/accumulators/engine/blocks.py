@@ -1,5 +1,6 @@
 """Counts a batch apart, where it is too large for one run of a plan or has something new or wrong in it."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class BlockCounter:
         self.state, self._layout = State(live.axes, live.store.for_batch(rows, weighted), traits), layout
         self.state.table.widen(live.table.fields)
         self.state.table.keys = live.table.keys
-        self._checked_parts = 0
+        self._live, self._checked_parts = live.table, 0
 
     def count(self, rows: Rows) -> None:
         if self._planned(rows):
@@ -150,11 +151,11 @@ class BlockCounter:
         """Keys that are identifiers are refused before they fill the memory."""
         table = self.state.table
         if table.size > max(2 * self._checked_parts, BLOCK_ROWS // 4):
-            self._checked_parts, blank = table.size, self.state.empty(self.state.axes).table
-            blank.widen(table.fields)
+            self._checked_parts, live = table.size, copy.copy(self._live)
+            live.widen(table.fields)
             new = table.index.keys[:, table.held()]
             for axis in self.state.axes:
                 axis.check_room(
-                    Arrival(blank, table.keys, new, table.rows, new[0, :0], self.state.traits, InputError),
+                    Arrival(live, table.keys, new, table.rows, new[0, :0], self.state.traits, InputError),
                     new,
                 )
