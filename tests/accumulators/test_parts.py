@@ -147,3 +147,23 @@ def test_a_refused_first_batch_leaves_no_fields_behind(windowed, merged):
     acc = acc.__iadd__(expected) if merged else acc.update([1, 1, 1], [1, 0, 1], by=[1, 2, 1], **time)
     assert acc.to_bytes() == expected.to_bytes()
     assert (acc.total() if windowed else acc).table("accuracy")["accuracy"] == [1, 0]
+
+
+def test_a_total_past_max_slices_takes_its_own_keys_in_a_batch_of_any_size():
+    keys = np.arange(300_000) % 20_000
+    batch = {"y_true": keys % 2, "y_pred": keys % 2, "by": keys}
+    total = ff.Windowed(ff.Sliced(ff.Confusion()), every=1, keep=2).update(**batch, time=keys % 2).total()
+    assert total.update(**batch).count == 600_000
+    with pytest.raises(ff.InputError, match="max_slices"):
+        total.update(**batch | {"by": keys + 1})
+
+
+def test_a_queued_event_that_has_no_room_is_refused_once_and_alone():
+    live, labels = ff.Windowed(ff.Confusion(matrix=True), every=1, keep=2), np.arange(32_768)
+    live.update_one(0, 0, time=9).update_one(-1, -1, time=0).update(labels, labels, time=9)
+    for label in (0, 0, -1, 0):
+        live.update_one(label, label, time=9)
+    with pytest.raises(ff.InputError, match=r"1 of update_one's events went uncounted: .* 32,769"):
+        live.to_bytes()
+    assert (live.count, live.expired) == (32_772, 1)
+    assert ff.from_bytes(live.to_bytes()) == live

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fourfold._errors import InputError
 from fourfold._types import Label
 from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.part_table import COUNTED
@@ -120,12 +121,33 @@ class EventQueues:
         if self.plain or self._queues:
             self.recover(state)
             for (float32, weighted), queue in [((False, False), self.plain), *self._queues.items()]:
-                if queue:
-                    self._send(state, queue, float32, weighted)
+                try:
+                    if queue:
+                        self._send(state, queue, float32, weighted)
+                except InputError as error:
+                    lost = self._send_singly(state, queue, float32, weighted)
+                    raise InputError(f"{lost:,} of update_one's events went uncounted: {error}") from None
             self._queues = {}
 
-    def _send(self, state: State, queue: list[Any], float32: bool, weighted: bool) -> None:
-        reader, taken, first = self._reader, queue[:], 2 + weighted
+    def _send_singly(self, state: State, queue: list[Any], float32: bool, weighted: bool) -> int:
+        """Drop the events that are refused, which would block every read, and return their number.
+
+        A window may have let go of a label that it accepted, and have since reached its limit on labels.
+        """
+        lost, width = 0, 2 + weighted + len(self._fields)
+        while queue:
+            try:
+                self._send(state, queue, float32, weighted, width)
+            except InputError:
+                self.recover(state)
+                del queue[:width]
+                lost += 1
+        return lost
+
+    def _send(
+        self, state: State, queue: list[Any], float32: bool, weighted: bool, most: int | None = None
+    ) -> None:
+        reader, taken, first = self._reader, queue[:most], 2 + weighted
         width = first + len(self._fields)
         truth, pred = reader.open(taken[::width], taken[1::width], None)
         given = Example(
