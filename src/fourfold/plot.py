@@ -22,7 +22,9 @@ from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.contrast import Contrast
 from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS
 from fourfold.reporting.moment import Moment
+from fourfold.reporting.names import plain
 from fourfold.reporting.sections import curves
+from fourfold.reporting.sections.timeline import changed
 
 with needs_extra("plot"):
     from matplotlib import dates, ticker
@@ -128,7 +130,8 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     some = f": the {len(shown)} worst of {len(parts.keys):,}" * (len(shown) < len(parts.keys))
     ax.set(
         title=f"By slice{some}",
-        xlabel=wording.heading(name),
+        xlabel=_plain(wording.heading(name)),
+        ylabel=_plain(moment.sliced_by),
         ylim=(max(len(shown), 1) - 0.5, -1.7),  # With room on top for the legend.
     )
     ax.grid(axis="x", alpha=0.3)
@@ -144,7 +147,7 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
     moment = Moment(acc, names)
     if (periods := moment.periods(100)) is None:
         raise InputError(f"this plot needs times, and {acc!r} has none. Count with Windowed")
-    chart = periods.chart(FEW_CELLS)
+    chart = periods.chart(FEW_CELLS, () if names else changed(moment))
     ax = _draw(chart, _axes(ax, (8, 4)))
     if len(periods.keys) == 1:  # matplotlib would give one date an axis of four years.
         ends = _along(chart.x, np.array([2 * chart.x.low - chart.x.high, chart.x.high]))
@@ -207,7 +210,7 @@ def _hundredths(share: float) -> str:
 
 def _plain(text: str) -> str:
     """Keep matplotlib from reading dollar signs as mathematics."""
-    return text.replace("$", r"\$")
+    return plain(text).replace("$", r"\$")
 
 
 def _axes(ax: Axes | None, size: tuple[float, ...]) -> Axes:

@@ -1,7 +1,10 @@
 """The saved page and the monitor's page, in headless Chromium."""
 
+import re
 import shutil
+from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -9,7 +12,9 @@ import fourfold as ff
 from fourfold.monitor import Monitor
 from tests.reporting.states import AWKWARD, START, awkward, state
 
-WIDE, NARROW = 1280, 360
+WIDE, NARROW, PATIENCE = 1280, 360, 60_000
+_UNREACHED = "Failed to load resource: net::"
+expect.set_options(timeout=PATIENCE)
 
 # Tables may scroll inside their card. Nothing else may stick out of it.
 _STICKING_OUT = """() => [...document.querySelectorAll("section, figure, .tiles > div")]
@@ -30,7 +35,9 @@ def visit(browser):
     """Opens an address, and afterwards checks that the page asked for no other and raised no error."""
     page, visited, asked, trouble = browser.new_page(), set(), set(), []
     page.on("request", lambda request: asked.add(request.url))
-    page.on("console", lambda message: trouble.append(message.text))
+    page.on("console", lambda message: message.text.startswith(_UNREACHED) or trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.set_default_timeout(PATIENCE)
 
     def go(address):
         visited.add(address)
@@ -42,6 +49,44 @@ def visit(browser):
     assert (asked, trouble) == (visited, [])
 
 
+@pytest.fixture
+def saved(visit, tmp_path):
+    """Opens the saved report of an accumulator."""
+
+    def go(acc, *names):
+        ff.report(acc, *names).save(path := tmp_path / "report.html")
+        return visit(path.as_uri())
+
+    return go
+
+
+@pytest.fixture
+def live(visit, monkeypatch):
+    """Opens the page of a monitor."""
+    monkeypatch.setattr("fourfold.monitor.server._REFRESH_SECONDS", 1)
+    return lambda monitor: visit(f"http://127.0.0.1:{monitor.serve(0, '127.0.0.1')}/")
+
+
+def watch(**settings):
+    fields = {"y_true": "truth", "y_pred": "guess", "time": "time", "by": "country"}
+    return Monitor(ff.Confusion(), every="1h", alerts=["recall < 0.9 over 1h"], **fields, **settings)
+
+
+def events(count, hour, found, country=AWKWARD[0]):
+    return [{"truth": 1, "guess": found, "time": START + 3600 * hour, "country": country}] * count
+
+
+def card(page, title):
+    return page.locator("section, figure").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def confused(labels):
+    """Each class is taken for the next, and the first most often."""
+    matrix = 500 * np.eye(len(labels), dtype=int) + 20 * np.roll(np.eye(len(labels), dtype=int), 1, 1)
+    matrix[0, 1] = 300
+    return ff.Confusion.from_matrix(matrix, labels=labels)
+
+
 def assert_fits(page):
     for width in (WIDE, NARROW):
         page.set_viewport_size({"width": width, "height": 700})
@@ -49,9 +94,8 @@ def assert_fits(page):
         assert page.evaluate(_STICKING_OUT) == []
 
 
-def test_the_saved_page_draws_its_matrix_and_charts(visit, tmp_path):
-    ff.report(state("scores", "SW")).save(path := tmp_path / "report.html")
-    page = visit(path.as_uri())
+def test_the_saved_page_draws_its_matrix_and_charts(saved):
+    page = saved(state("scores", "SW"))
     assert_fits(page)
     expect(page.get_by_text("TP: true positives")).to_be_visible()
     assert page.locator("figure").count() == 5
@@ -60,32 +104,229 @@ def test_the_saved_page_draws_its_matrix_and_charts(visit, tmp_path):
     assert curve == pytest.approx(grid, abs=6)  # It runs from corner to corner.
 
 
-def test_labels_stay_text(visit, tmp_path):
-    ff.report(awkward()).save(path := tmp_path / "report.html")
-    page = visit(path.as_uri())
+def test_labels_stay_text(saved):
+    page = saved(awkward())
     assert_fits(page)
     assert page.locator("script, img").count() == 0
     for label in AWKWARD[:4]:
         expect(page.get_by_role("rowheader", name=label).first).to_be_visible()
 
 
-def test_the_monitors_page_shows_an_alert_and_refreshes_itself(visit):
-    def events(count, hour, found):
-        event = {"truth": 1, "guess": found, "time": START + 3600 * hour, "country": AWKWARD[0]}
-        return [event] * count
-
-    fields = {"y_true": "truth", "y_pred": "guess", "time": "time", "by": "country"}
-    with Monitor(ff.Confusion(), every="1h", alerts=["recall < 0.9 over 1h"], **fields) as monitor:
+def test_the_monitors_page_shows_an_alert_and_refreshes_itself(live):
+    with watch() as monitor:
         monitor.update(events(500, 0, found=1))
-        page = visit(f"http://127.0.0.1:{monitor.serve(0, '127.0.0.1')}/")
+        page = live(monitor)
         expect(page.get_by_text("No alert is firing.")).to_be_visible()
         page.evaluate("document.querySelector('.gist').scrollIntoView()")
         monitor.update(events(500, 1, found=0) + events(500, 2, found=0))
-        expect(page.locator("header")).to_contain_text("1,500 rows", timeout=60_000)
+        expect(page.locator("header")).to_contain_text("1,500 rows")
         # The reader keeps their place, though the alerts above it have grown.
         page.wait_for_function(
             "() => Math.abs(document.querySelector('.gist').getBoundingClientRect().y) < 2"
         )
         expect(page.locator(".alert", has_text=AWKWARD[0])).to_contain_text("recall < 0.9")
+        assert_fits(page)
+        page.close()
+
+
+def test_a_page_outlives_its_monitor_and_recovers(live, tmp_path):
+    with watch(db=tmp_path / "db") as monitor:
+        monitor.update(events(500, 0, found=1))
+        page = live(monitor)
+        expect(page.get_by_role("alert")).to_be_hidden()
+    for _ in range(3):
+        page.wait_for_event("requestfailed")
+    expect(page.get_by_role("alert")).to_contain_text("These figures are stale")
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+    expect(page.get_by_text("No alert is firing.")).to_be_hidden()
+    expect(page.locator("header")).to_contain_text("500 rows")
+    with watch(db=tmp_path / "db") as monitor:
+        monitor.update(events(100, 0, found=1))
+        monitor.serve(int(page.evaluate("location.port")), "127.0.0.1")
+        expect(page.locator("header")).to_contain_text("600 rows")
+        expect(page.get_by_role("alert")).to_be_hidden()
+        expect(page.get_by_text("No alert is firing.")).to_be_visible()
+        page.close()
+
+
+def test_a_page_says_that_its_monitor_has_stopped(live, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("the disk is full")
+
+    with pytest.raises(OSError, match="stopped"), watch(db=tmp_path / "db") as monitor:
+        monitor.update(events(500, 0, found=1))
+        monitor.commit()
+        page = live(monitor)
+        expect(page.get_by_text("No alert is firing.")).to_be_visible()
+        monkeypatch.setattr("fourfold.monitor.store.Store.commit", fail)
+        with pytest.raises(OSError, match="full"):
+            monitor.commit()
+        expect(page.locator(".alert").first).to_contain_text(re.compile("The monitor has stopped: .*full"))
+        expect(page.get_by_text("No alert is firing.")).to_have_count(0)
+        page.close()
+
+
+def test_scrolling_and_a_selection_outlast_updates(live):
+    with watch() as monitor:
+        monitor.update(events(500, 0, found=1))
+        page = live(monitor)
+        page.set_viewport_size({"width": NARROW, "height": 700})
+        table, gist = card(page, "By slice").locator(".scroll"), page.locator(".gist")
+        assert table.evaluate("table => (table.scrollLeft = 40, table.scrollLeft)") == 40
+        gist.select_text()
+        selected = page.evaluate("getSelection().toString()")
+        assert "500 rows" in selected
+        monitor.update(events(500, 1, found=0) + events(500, 2, found=0))
+        expect(table).to_contain_text("1,500")
+        expect(page.locator(".alert").first).to_contain_text("recall < 0.9")
+        assert table.evaluate("table => table.scrollLeft") == 40
+        assert page.evaluate("getSelection().toString()") == selected
+        assert "Not updated" in gist.evaluate("gist => getComputedStyle(gist, '::after').content")
+        page.evaluate("getSelection().removeAllRanges()")
+        expect(gist).to_contain_text("1,500 rows")
+        expect(page.locator(".held")).to_have_count(0)
+        page.close()
+
+
+def test_a_page_says_when_it_was_made_and_what_it_covers(saved):
+    header = saved(state("binary", "W")).locator("header").inner_text()
+    made, span = re.search(r"Made (.*) UTC · covers (.*)", header).groups()
+    assert timedelta(0) <= datetime.now(UTC) - datetime.fromisoformat(f"{made}Z") < timedelta(minutes=2)
+    assert span == "2025-01-01 00:00 to 2025-01-01 05:00 UTC"
+
+
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize("failing", [1, 37])
+def test_each_alert_has_its_slices_present_value_and_the_worst_is_first(live, monkeypatch, failing, merged):
+    monkeypatch.setattr("fourfold.monitor.service.LOOK_SECONDS", 0.2)
+    if merged:
+        monkeypatch.setattr("fourfold.monitor.reduction.SMALL", 20)
+    missed = {f"c{at:02}": 60 + at for at in range(40 - failing, 40)}
+    with watch() as monitor:
+        for hour in range(3):
+            for country in (f"c{at:02}" for at in range(40)):
+                wrong = missed.get(country, 0) * (hour == 2)
+                monitor.update(events(100 - wrong, hour, 1, country) + events(wrong, hour, 0, country))
+        page = live(monitor)
+        alerts = page.locator(".alert b", has_text="country")
+        expect(alerts).to_have_count(failing)
+        monitor.update(events(100, 2, 0, "c39"))
+        now = {country: (100 - wrong) / 100 for country, wrong in missed.items()} | {"c39": 1 / 200}
+        lines = [
+            f"recall < 0.9 over 1h in country {country}: now {now[country]:.3f}"
+            for country in sorted(now, key=now.get)
+        ]
+        expect(alerts).to_have_text(lines)
+        expect(page.locator("header")).to_contain_text("covers 2025-01-01 00:00 to 2025-01-01 03:00 UTC")
+        assert_fits(page)
+        page.close()
+
+
+@pytest.mark.parametrize("shift", [-12, 0, 9], ids=["skewed", "even", "saturated"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_operating_points_give_thresholds_that_meet_their_aims(saved, shift, dtype):
+    rng = np.random.default_rng(0)
+    y = rng.random(3000) < 0.2
+    p = (1 / (1 + np.exp(-rng.normal(3 * y - 1.5) - shift))).astype(dtype)
+    page = saved(ff.Scores().update(y, p))
+    rows = [row.split("\t") for row in card(page, "Operating points").locator("tbody tr").all_inner_texts()]
+    assert {"In use", "Best F1", "Precision 0.9", "Recall 0.9"} <= {row[0].strip() for row in rows}
+    for aim, threshold, *cells in rows:
+        flagged = p >= dtype(threshold)
+        precision = y[flagged].mean() if flagged.any() else np.nan
+        true = {"Precision": precision, "Recall": flagged[y].mean(), "Specificity": 1 - flagged[~y].mean()}
+        shown = [float(cell.split()[0].replace("n/a", "nan")) for cell in cells[:3]]
+        assert shown == pytest.approx(list(true.values()), abs=5.1e-4, nan_ok=True)
+        name, floor = aim.split()
+        assert name not in true or true[name] >= float(floor) - 1e-12
+    assert_fits(page)
+
+
+@pytest.mark.parametrize("others", [[], ["z"], list("vwxyz")], ids=len)
+def test_long_labels_can_be_told_apart_and_read_whole(saved, others):
+    labels = [f"{'long/' * 28}{kind}{'/tail' * 11}" for kind in ("phone", "cable")]
+    page = saved(confused(labels + others))
+    if others:
+        assert re.search("phone.* is taken for .*cable", card(page, "What stands out").inner_text())
+    first, second, *_ = card(page, "Confusion matrix").get_by_role("rowheader").filter(has_text="long").all()
+    assert ("phone" in first.inner_text(), "cable" in second.inner_text()) == (True, True)
+    assert card(page, "Names in full").locator("dd").all_inner_texts() == labels
+    assert_fits(page)
+
+
+def test_the_commonest_errors_show_their_numbers(saved):
+    page = saved(
+        confused([f"declined_{what}_withdrawal" for what in ["cash", "card", "bank", "shop", "euro", "coin"]])
+    )
+    for width in (WIDE, 1000, NARROW):
+        page.set_viewport_size({"width": width, "height": 700})
+        table = card(page, "Commonest errors").locator(".scroll")
+        assert table.evaluate("table => table.scrollWidth - table.clientWidth") == 0
+        expect(table.locator("tbody tr").first).to_contain_text("300")
+
+
+SCRIPTS = [
+    "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645",  # Persian, with a non-joiner.
+    "\u0628\u0637\u0627\u0642\u0629 12",  # Arabic.
+    "\u30ab\u30fc\u30c9\u306e\u7d1b\u5931\u3000\u5c4a",  # Japanese, with a wide space.
+    "carte\xa0perdue",
+    "\U0001f468\u200d\U0001f469\u200d\U0001f467",
+]
+
+_TURNED = """() => [...document.querySelectorAll(".fourfold *")].filter(one => {
+    const style = getComputedStyle(one);
+    return style.rotate != "none" || style.writingMode != "horizontal-tb";
+}).map(one => one.textContent)"""
+
+
+def test_labels_in_any_script_are_upright_in_order_and_as_typed(saved):
+    by = {"from": SCRIPTS[:1] * 5, "to": SCRIPTS[1:2] * 5}
+    page = saved(ff.Sliced(ff.Confusion(SCRIPTS)).update(SCRIPTS, SCRIPTS[2:] + SCRIPTS[:2], by=by))
+    assert page.evaluate(_TURNED) == ["True"]
+    assert card(page, "By class").get_by_role("rowheader").all_text_contents() == SCRIPTS
+    assert "\\" not in page.locator(".fourfold").inner_text()
+    first, second = (name.bounding_box() for name in card(page, "By slice").locator("bdi").all())
+    assert (first["y"], first["x"]) < (second["y"], second["x"])
+    assert_fits(page)
+
+
+@pytest.mark.parametrize("names", [(), ("f1",)])
+def test_what_a_finding_is_about_is_shown_and_named(saved, names):
+    rng = np.random.default_rng(0)
+    y, hour, country = rng.integers(0, 2, 9000), rng.integers(0, 6, 9000), rng.choice(["BR", "DE"], 9000)
+    guess = y | (rng.random(9000) < np.where((hour > 3) & (country == "BR"), 0.6, 0.05))
+    acc = ff.Windowed(ff.Sliced(ff.Confusion()), every="1h", keep="1d")
+    page = saved(acc.update(y, guess, by={"country": country}, time=START + 3600 * hour), *names)
+    found = card(page, "What stands out")
+    expect(found).to_contain_text("Specificity has fallen.")
+    expect(card(page, "Over time").locator(".keys")).to_contain_text("specificity")
+    expect(found).to_contain_text("Where country is BR")
+    header = card(page, "By slice").locator("thead th").all_inner_texts()
+    assert header[0] == "country" and "Specificity" in header
+
+
+@pytest.mark.parametrize("labels", [{}, {"y_true": "truth", "id": "id"}], ids=["never", "late"])
+def test_alerts_before_labels_have_their_present_value(live, monkeypatch, labels):
+    monkeypatch.setattr("fourfold.monitor.service.LOOK_SECONDS", 0.2)
+    rng = np.random.default_rng(0)
+    usual, now = rng.beta(2, 5, 3000), rng.beta(5, 3, 1000)
+    reference = ff.Scores().update(rng.random(3000) < usual, usual)
+    rules = ["selection_rate > 0.3 over 1h", "drift > 0.2 over 1h", "estimated(recall) > 0.6 over 1h"]
+    fields = {"y_pred": "p", "time": "time", "by": "country", **labels}
+    with Monitor(ff.Scores(), every="1h", reference=reference, alerts=rules, **fields) as monitor:
+        for hour, scores in enumerate([usual[:1000], now]):
+            row = {"time": START + 3600 * hour, "country": "BR"}
+            monitor.update([row | {"p": p, "id": f"{hour} {at}"} for at, p in enumerate(scores.tolist())])
+        page = live(monitor)
+        said = ff.Predictions(ff.Scores()).update(None, now)
+        values = [
+            np.mean(now >= 0.5),
+            said.drift(reference),
+            said.estimate(reference, "recall")["recall"][0],
+        ]
+        for rule, value in zip(rules, values, strict=True):
+            for place in ("", " in country BR"):
+                expect(page.get_by_text(f"{rule}{place}: now {value:.3f}")).to_be_visible()
+        expect(page.locator("header")).to_contain_text("covers 2025-01-01 00:00 to 2025-01-01 02:00 UTC")
         assert_fits(page)
         page.close()

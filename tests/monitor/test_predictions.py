@@ -53,7 +53,7 @@ def test_every_prediction_counts_as_it_arrives_and_survives_a_restart(mode, tmp_
     found = report.to_dict()["predictions"]
     assert found["drift"] == pytest.approx(total.drift(REFERENCE))
     assert found["estimated"]["metrics"]["f1"] == pytest.approx(total.estimate(REFERENCE, "f1")["f1"][0])
-    assert "600 predictions" in str(report) and "Spread of scores" in page_of(report, monitor.status())
+    assert "600 predictions" in str(report) and "Spread of scores" in page_of(report, monitor._snapshot())
 
 
 def test_a_restart_changes_no_count_and_no_alert(tmp_path):

@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 from sklearn import metrics
 
 import fourfold as ff
+from fourfold.reporting.content import Alert
 from fourfold.reporting.document import web_page
 from tests.real_data import real
 from tests.reporting.states import AWKWARD, LEAVES, NESTINGS, START, awkward, state
@@ -186,7 +187,7 @@ def test_bad_arguments_are_refused_at_once(arguments, message):
 def test_labels_stay_text():
     report = ff.report(awkward())
     assert all(line.isprintable() for line in str(report).split("\n"))
-    page = Page(web_page(report, counters={AWKWARD[0]: AWKWARD[1]}, alerts=AWKWARD))
+    page = Page(web_page(report, counters={AWKWARD[0]: AWKWARD[1]}, alerts=list(map(Alert, AWKWARD[:4]))))
     assert not page.tags & {"script", "img"}
     for shown in [*AWKWARD[:4], r"\x1b[2J\x1b]0;x\x07", r"two\nlines\u202e"]:
         assert shown in str(report)
@@ -224,7 +225,7 @@ def test_a_saved_page_is_self_contained(tmp_path):
 
 def test_a_live_page_refreshes_and_has_its_counters_and_alerts():
     report = ff.report(ff.Confusion())
-    page = Page(web_page(report, refresh=5, counters={"Bad events": 1200}, alerts=["recall < 0.9"]))
+    page = Page(web_page(report, refresh=5, counters={"Bad events": 1200}, alerts=[Alert("recall < 0.9")]))
     assert {("http-equiv", "refresh"), ("content", "5")} <= set(page.attributes)
     assert {"Bad events", "1,200", "recall < 0.9"} <= set(page.texts)
     assert "No alert is firing." in web_page(report, alerts=[])

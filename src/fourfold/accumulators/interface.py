@@ -29,7 +29,7 @@ from fourfold.accumulators.sampling.sample import Sample as Sample
 from fourfold.accumulators.sampling.worst import worst_first as worst_first
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.scores.accumulator import WIDE_BOUNDS as WIDE_BOUNDS
-from fourfold.accumulators.wrappers.key_axis import slices_of
+from fourfold.accumulators.wrappers.key_axis import field_names, slices_of
 from fourfold.accumulators.wrappers.time_axis import TimeAxis
 from fourfold.accumulators.wrappers.windowed import Windowed
 from fourfold.inputs.labels.rules import LabelRules
@@ -198,6 +198,12 @@ def by_slice(acc: Accumulator, first: int | None = None, last: int | None = None
         return Parts(acc._leaf, state, parts, *slices_of(state, parts))
     groups, keys = slices_of(state, held := state.table.held())
     return Parts(acc._leaf, state, parts, groups[held.searchsorted(parts)], keys)
+
+
+def slice_fields(acc: Accumulator) -> list[str]:
+    """The names of the keys, if `by` came as a dict."""
+    with acc._lock:
+        return field_names(acc._settled().traits) if acc._axes else []
 
 
 def by_period(acc: Accumulator, length: int) -> Parts:

@@ -56,7 +56,7 @@ def _with_status(snapshot: Any, metrics: list[str], more: dict[str, Any] | None,
     result = report_of(snapshot.windows, status, snapshot.predictions, snapshot.reference, metrics)
     counters, alerts = in_words(status)
     if html is not None:
-        write_atomically(html, page_of(result, status).encode())
+        write_atomically(html, page_of(result, snapshot).encode())
     if more is not None:
         return json.dumps(result.to_dict() | more | {"monitor": status}, allow_nan=False)
     lines = [f"{name}: {value}" for name, value in counters.items()] + [f"Firing: {line}" for line in alerts]

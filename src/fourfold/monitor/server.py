@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 
+from fourfold import Windowed
 from fourfold._errors import needs_extra
 from fourfold.monitor.notes import note
 from fourfold.monitor.snapshots import Snapshot, page_of, report_of
@@ -26,7 +27,10 @@ class Content(NamedTuple):
     collector: Any
     status: Callable[[], dict[str, Any]]
     snapshot: Callable[[], Snapshot]
-    is_healthy: Callable[[], bool]
+    windows: Windowed[Any]
+    predictions: Windowed[Any] | None
+    """These two are the live ones, with their own buckets. A large snapshot has merged them."""
+    failure: Callable[[], BaseException | None]
 
 
 class Shared:
@@ -80,8 +84,14 @@ class Server(ThreadingTCPServer):
             note("warning", message=f"a request failed: {error!r}")
 
     def _page(self) -> bytes:
-        snapshot = self.content.snapshot()
-        return page_of(report_of(*snapshot), snapshot.status, _REFRESH_SECONDS).encode()
+        content = self.content
+        snapshot = content.snapshot()
+        if (failure := content.failure()) is not None:
+            cause = str(failure).rstrip(".") or "it was interrupted"
+            stopped = f"the monitor has stopped: {cause}. It counts no more events and judges no alerts"
+            snapshot.status["doubts"].insert(0, stopped)
+        live = snapshot._replace(windows=content.windows, predictions=content.predictions)
+        return page_of(report_of(*snapshot), live, _REFRESH_SECONDS).encode()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -102,7 +112,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, path: str, content: Content) -> tuple[int, str, bytes]:
         if path == "/healthz":
-            return (200, "text/plain", b"ok\n") if content.is_healthy() else (503, "text/plain", b"failed\n")
+            healthy = content.failure() is None
+            return (200, "text/plain", b"ok\n") if healthy else (503, "text/plain", b"failed\n")
         if path not in self.server.pages:
             return 404, "text/plain", b"There are /, /metrics, /status and /healthz.\n"
         kind, render = self.server.pages[path]

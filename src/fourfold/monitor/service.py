@@ -156,9 +156,11 @@ class Monitor:
         from fourfold.monitor.server import Content, Server
 
         self._require_working()
-        self._servers.append(
-            Server(Content(self, self.status, self._snapshot, lambda: self._failure is None), host, port)
+        predictions = self._counting.recorders[-1].windows if self._settings.predicts else None
+        content = Content(
+            self, self.status, self._snapshot, self._windows, predictions, lambda: self._failure
         )
+        self._servers.append(Server(content, host, port))
         return int(self._servers[-1].server_address[1])
 
     def collect(self) -> Iterator[Any]:

@@ -14,8 +14,10 @@ from fourfold.monitor.events import join
 from fourfold.monitor.events.fields import label_doubts, with_settled_labels
 from fourfold.monitor.events.reader import CAUSES
 from fourfold.monitor.ledger import OVERFLOW, coverage
+from fourfold.monitor.standing import standing
 from fourfold.monitor.store import Saved, load
 from fourfold.reporting.document import Report, web_page
+from fourfold.reporting.periods import covered
 from fourfold.reporting.stream import Coverage, Stream
 from fourfold.state.files import PathLike
 
@@ -100,6 +102,7 @@ def summary(saved: Saved) -> dict[str, Any]:
         "join": progress["join"] and join.summary(progress["join"]),
         "coverage": progress["join"] and saved.fields["y_true"] and _coverage(saved),
         "alerts": firing(progress["alerts"]),
+        "by": list(saved.fields["by"]),
     }
 
 
@@ -125,13 +128,18 @@ def report_of(
         rows = np.reshape(status["coverage"]["buckets"], (-1, 5))
         labelled = np.rint(rows * [SECOND, 1, 1, 1, 1]).astype(np.int64)
     doubts = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in status["doubts"]]
-    return Report(windows, names, Stream(doubts, labelled, predictions, reference))
+    return Report(windows, names, Stream(doubts, labelled, predictions, reference, status["by"]))
 
 
-def page_of(report: Report, status: dict[str, Any], refresh: int = 0) -> str:
-    counters, alerts = in_words(status)
+def page_of(report: Report, snapshot: Snapshot, refresh: int = 0) -> str:
+    """The `snapshot` has the monitor's own buckets, where the report may have merged them."""
+    windows, status, predictions, reference = snapshot
+    alerts = standing(status["alerts"], windows, predictions, reference)
     misleads = status["doubts"] and not alerts  # To say that none is firing would pass for an all-clear.
-    return web_page(report, refresh=refresh, counters=counters, alerts=None if misleads else alerts)
+    counters, span = in_words(status)[0], covered(windows, predictions)
+    return web_page(
+        report, refresh=refresh, counters=counters, alerts=None if misleads else alerts, span=span
+    )
 
 
 def in_words(status: dict[str, Any]) -> tuple[dict[str, str], list[str]]:

@@ -1,7 +1,7 @@
 """The same few metrics for each slice, or for each stretch of time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -143,10 +143,10 @@ class Breakdown:
         return self.names[0] if self._named else next(iter(self.lagging), self.tested[0])
 
     def columns(
-        self, title: str, keys: dict[int, str], lead: str
+        self, title: str, keys: dict[int, str], lead: str, also: Iterable[str] = ()
     ) -> tuple[list[str], list[list[str | Estimate]]]:
         """The header and rows of some parts. To keep the table narrow, only `lead` has an interval."""
-        others = [name for name in self.names if name != lead]
+        others = [name for name in dict.fromkeys([*self.names, *also]) if name != lead]
 
         def row(at: int) -> list[str | Estimate]:
             plain = [Estimate(self.value(name, at)) for name in others]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from fourfold.reporting.chart import Chart
 from fourfold.reporting.estimates import Estimate
 from fourfold.reporting.moment import Moment
+from fourfold.reporting.names import plain
 
 MOST_ROWS, SMALL_MATRIX = 15, 5
 
@@ -18,7 +19,14 @@ class Finding(NamedTuple):
     detail: str
 
     def __str__(self) -> str:
-        return f"{self.headline} {self.detail}"
+        return plain(f"{self.headline} {self.detail}")
+
+
+class Alert(NamedTuple):
+    """One that is firing in a monitor."""
+
+    headline: str
+    detail: str = ""
 
 
 class Table(NamedTuple):
@@ -82,3 +90,5 @@ class Content(NamedTuple):
     bias: str = ""
     """What stands beside the tiles."""
     title: str = "Classifier report"
+    span: str = ""
+    """The times of the rows, if they have any."""

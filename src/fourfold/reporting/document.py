@@ -1,12 +1,13 @@
 """What `fourfold.report` returns."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from fourfold.accumulators.interface import Accumulator, Comparison
 from fourfold.reporting import sections
-from fourfold.reporting.content import Content, Finding
+from fourfold.reporting.content import Alert, Content, Finding
 from fourfold.reporting.contrast import Contrast
 from fourfold.reporting.moment import Moment
 from fourfold.reporting.render import page, text
@@ -19,7 +20,7 @@ class Report:
     """One moment of an accumulator. Its `str` is plain text, and notebooks show it as HTML."""
 
     def __init__(self, acc: Accumulator, names: Sequence[str], stream: Stream | None = None) -> None:
-        self._moment = Moment(acc, names, stream)
+        self._moment, self._made = Moment(acc, names, stream), datetime.now(UTC)
 
     def __repr__(self) -> str:
         return text.render(self._content(page=False))
@@ -33,7 +34,7 @@ class Report:
         write_atomically(path, web_page(self).encode())
 
     def _repr_html_(self) -> str:
-        return page.fragment(self._content(page=True))
+        return page.fragment(self._content(page=True), self._made)
 
     def _page(self, **status: Any) -> str:
         return web_page(self, **status)
@@ -50,7 +51,7 @@ class ComparisonReport(Report):
     """Two models side by side."""
 
     def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
-        self._contrast = Contrast(comparison, names)
+        self._contrast, self._made = Contrast(comparison, names), datetime.now(UTC)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for strict JSON, with None for what is undefined. docs/comparing.md lists the keys."""
@@ -69,8 +70,14 @@ def web_page(
     *,
     refresh: int = 0,
     counters: Mapping[str, object] | None = None,
-    alerts: Sequence[str] | None = None,
+    alerts: Sequence[Alert] | None = None,
+    span: str = "",
 ) -> str:
-    """The whole page. A server has it reload every `refresh` seconds, and adds its counters and alerts."""
+    """The whole page. A server has it update every `refresh` seconds, and adds its counters and alerts.
+
+    `span` is for a report of windows that were merged, and so end later than the rows do.
+    """
     content = report._content(page=True)
-    return page.document(page.fragment(content, page.status(counters or {}, alerts)), refresh, content.title)
+    content = content._replace(span=span or content.span)
+    body = page.fragment(content, report._made, page.status(counters or {}, alerts))
+    return page.document(body, content.title, report._made, refresh)

@@ -11,6 +11,7 @@ from fourfold.metrics.names import parse
 from fourfold.reporting.breakdown import Breakdown
 from fourfold.reporting.classifier import Classifier
 from fourfold.reporting.estimates import FEW_CELLS, MANY_CELLS, MANY_PARTS, Estimate, by_sample, interval
+from fourfold.reporting.names import label
 from fourfold.reporting.periods import Periods
 from fourfold.reporting.predicted import Predicted
 from fourfold.reporting.stream import Stream
@@ -72,6 +73,11 @@ class Moment:
         if "by" not in self._keys:
             return None
         return Breakdown(self.whole, interface.by_slice(self.acc), self._of_parts)
+
+    @cached_property
+    def sliced_by(self) -> str:
+        """The columns that hold the keys. Empty if they came with no name."""
+        return label(tuple(self.stream.by or interface.slice_fields(self.acc)))
 
     @cached_property
     def trend(self) -> Periods | None:

@@ -25,6 +25,20 @@ def period_length(clock: interface.Clock, buckets: Sequence[int], most: float) -
     return clock.every if least <= clock.every else _round(least, clock.every, clock.steps)
 
 
+def covered(acc: interface.Accumulator, otherwise: interface.Accumulator | None = None) -> str:
+    """From the start of the first bucket that has rows to the end of the last. Empty if there is none."""
+    if (clock := interface.spec(acc).clock) is None or not (held := interface.buckets(acc)):
+        return "" if otherwise is None else covered(otherwise)
+    start, end = held[0] * clock.every, (held[-1] + 1) * clock.every
+    if clock.steps:
+        return f"steps {start:,} to {end - 1:,}"
+    first, last = (
+        as_datetime(tick).replace(tzinfo=None).isoformat(" ", "auto" if clock.every % _MINUTE else "minutes")
+        for tick in (start, end)
+    )
+    return f"{first} to {last} UTC"
+
+
 def _round(least: int, unit: int, steps: bool) -> int:
     """A round multiple of `unit` that is `least` or a little more, and else `least` itself."""
     spans = _ROUND_STEPS if steps else [*_ROUND, -(-least // _DAY) * _DAY]
@@ -68,12 +82,12 @@ class Periods(Breakdown):
         y, low, high = np.insert(np.reshape(rows, (-1, 3)), idle, math.nan, 0).T
         return Line(name, x, y, (low, high), bool(len(y) <= 100 or np.isnan(y).any()))
 
-    def chart(self, most_cells: float) -> Chart:
+    def chart(self, most_cells: float, also: Sequence[str] = ()) -> Chart:
         lines = [
             self.line(
                 wording.metric(name), [self.estimate(name, at, most_cells) for at in range(len(self.keys))]
             )
-            for name in self._drawn
+            for name in dict.fromkeys([*self._drawn, *also])
         ]
         shown = np.concatenate([np.ravel([line.y, *(line.band or ())]) for line in lines])
         note = f"Each point starts a period of {self.span}."

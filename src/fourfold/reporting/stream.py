@@ -47,6 +47,8 @@ class Stream(NamedTuple):
     predictions: Accumulator | None = None
     """All of them, with or without a label. Nobody changes it."""
     reference: Reference | None = None
+    by: Sequence[str] = ()
+    """The fields that it is sliced by."""
 
     def coverage(self) -> Coverage | None:
         return None if self.labelled is None else Coverage(*self.labelled[:, 1:].sum(0).tolist())

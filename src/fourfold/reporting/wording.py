@@ -2,38 +2,13 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from fourfold.metrics.disparities import disparity
 from fourfold.metrics.names import Condition, parse
-
-_WIDTH, _WIDEST = 32, 120
-
-
-def printable(text: str) -> str:
-    """Text with control characters, direction overrides and lone surrogates spelled out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def label(value: Any, width: int = _WIDTH) -> str:
-    """A class or a slice's key. A long one loses its middle, since names often differ only at an end."""
-    if isinstance(value, tuple):
-        return " / ".join(label(field, width) for field in value)
-    if value is None:
-        return "(missing)"
-    text = str(value)
-    if len(text) > width:
-        text = f"{text[: width - 15]}...{text[-12:]}"
-    return printable(text if text and text == text.strip() else f'"{text}"')
-
-
-def labels(values: Sequence[Any]) -> list[str]:
-    """Each value's `label`. Those that would then look alike keep more."""
-    short = list(map(label, values))
-    uses = Counter(short)
-    return [text if uses[text] == 1 else label(x, _WIDEST) for x, text in zip(values, short, strict=True)]
+from fourfold.reporting.names import label as label
+from fourfold.reporting.names import labels as labels
+from fourfold.reporting.names import printable as printable
 
 
 def number(value: float) -> str:

@@ -1,6 +1,8 @@
 """From the keys of slices to their codes, and how many slices there may be."""
 
 import math
+import re
+from ast import literal_eval
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -139,6 +141,12 @@ class KeyAxis(Axis):
 def _window_around(table: PartTable) -> list[int]:
     """The position of the buckets, if a window holds the slices."""
     return [at for at in table.positions("time") if at < table.fields.index("by")]
+
+
+def field_names(traits: Traits) -> list[str]:
+    """The names in the dict that `by` was, if it was one."""
+    quoted = re.findall(r"""by\[('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\]""", str(traits.get(_FIELDS, "")))
+    return list(map(literal_eval, quoted))
 
 
 def slices_of(state: State, parts: Array) -> tuple[Array, list[Any]]:

@@ -1,59 +1,80 @@
-"""The report as HTML, with no script and nothing to fetch."""
+"""The report as HTML. Only a live page has a script, and it fetches nothing but itself."""
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from datetime import datetime
+from hashlib import sha256
 from html import escape
 from pathlib import Path
 
 from fourfold.reporting import wording
-from fourfold.reporting.content import MOST_ROWS, SMALL_MATRIX, Block, Content, Matrix, Table, Tile
+from fourfold.reporting.content import SMALL_MATRIX, Alert, Block, Content, Matrix, Table, Tile
 from fourfold.reporting.estimates import Change, Estimate
+from fourfold.reporting.names import Name, plain
 from fourfold.reporting.render import svg
+from fourfold.reporting.render.markup import inline
 
 _OUTCOMES = {"TP": "true positives", "FP": "false positives", "FN": "false negatives", "TN": "true negatives"}
 _DOCUMENT = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">{refresh}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+  content="default-src 'none'; style-src 'unsafe-inline'; img-src data:{allowed}">
 <title>{title}</title><link rel="icon" href="data:,">
 </head><body style="margin: 0; min-height: 100vh; display: grid; color-scheme: light dark">
-{body}
+{body}{script}
 </body></html>
 """
+_STALE = "The monitor does not answer. These figures are stale: they are from {}. Trying again."
+_LONGEST_TURNED = 16
 
 
-def document(body: str, refresh: int, title: str) -> str:
-    reload = f'<meta http-equiv="refresh" content="{refresh:d}">' if refresh else ""
-    return _DOCUMENT.format(refresh=reload, body=body, title=escape(title))
+def document(body: str, title: str, made: datetime, refresh: int = 0) -> str:
+    live = dict.fromkeys(("refresh", "allowed", "script"), "")
+    if refresh:
+        script = Path(__file__).with_name("live.js").read_text("utf-8")
+        digest = b64encode(sha256(script.encode()).digest()).decode()
+        body = f'<p id="stale" role="alert" hidden>{_STALE.format(_time(made))}</p>{body}'
+        live = {
+            "refresh": f'<noscript><meta http-equiv="refresh" content="{refresh:d}"></noscript>',
+            "allowed": f"; connect-src 'self'; script-src 'sha256-{digest}'",
+            "script": f'<script data-seconds="{refresh:d}">{script}</script>',
+        }
+    return _DOCUMENT.format(body=body, title=escape(title), **live)
 
 
-def fragment(content: Content, status: str = "") -> str:
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def fragment(content: Content, made: datetime, status: str = "") -> str:
     """Its styles reach nothing outside it, so it can stand in a notebook."""
+    when = f"Made {_time(made)} · covers {content.span or 'all rows counted'}"
     parts = [
-        f"<header><h1>{escape(content.title)}</h1><p>{escape(' · '.join(content.facts))}</p></header>",
+        f"<header><h1>{inline(content.title)}</h1><p>{inline(' · '.join(content.facts))}</p>"
+        f'<p class="note">{when}</p></header>',
         *map(_warning, content.doubts),
         status,
-        content.gist and f'<p class="gist">{escape(content.gist)}</p>',
+        content.gist and f'<p class="gist">{inline(content.gist)}</p>',
     ]
     if not content.empty:
         footer = f"{content.caveat} Made with fourfold.".lstrip()
-        parts += [*_body(content), f"<footer>{escape(footer)}</footer>"]
+        parts += [*_body(content), f"<footer>{inline(footer)}</footer>"]
     style = Path(__file__).with_suffix(".css").read_text("utf-8")
     return "\n".join(['<div class="fourfold">', f"<style>{style}</style>", *parts, "</div>"])
 
 
-def status(counters: Mapping[str, object], alerts: Sequence[str] | None) -> str:
+def status(counters: Mapping[str, object], alerts: Sequence[Alert] | None) -> str:
     """A live source's own state."""
 
     def safe(value: object) -> str:
-        return escape(wording.printable(f"{value:,}" if type(value) is int else str(value)))
+        return inline(wording.printable(f"{value:,}" if type(value) is int else str(value)))
 
     html = ""
     if alerts is not None:
-        shown = alerts[:MOST_ROWS]
-        note = f"The first {len(shown)} of {len(alerts):,}." * (len(shown) < len(alerts))
-        firing = "".join(f'<li class="alert"><b>{safe(alert)}</b></li>' for alert in shown)
-        html += _row(_card("Alerts", note, _points(firing, "No alert is firing.")))
+        note = f"{len(alerts):,} are firing, the worst first." * (len(alerts) > 1)
+        points = _points("".join(_point(*alert, "alert") for alert in alerts), "No alert is firing.")
+        html += _row(_card("Alerts", note, f'<div class="firing">{points}</div>'))
     if counters:
         figures = "".join(f"<div><dt>{safe(k)}</dt><dd>{safe(v)}</dd></div>" for k, v in counters.items())
         html += _row(_card("Stream", "", f'<dl class="counters">{figures}</dl>'))
@@ -61,8 +82,11 @@ def status(counters: Mapping[str, object], alerts: Sequence[str] | None) -> str:
 
 
 def _warning(text: str) -> str:
-    item = f'<li class="alert"><b>{escape(wording.printable(text))}</b></li>'
-    return text and _row(f"<section>{_points(item, '')}</section>")
+    return text and _row(f"<section>{_points(_point(wording.printable(text), '', 'alert'), '')}</section>")
+
+
+def _point(headline: str, detail: str, style: str = "") -> str:
+    return f'<li class="{style}"><b>{inline(headline)}</b> <span>{inline(detail)}</span></li>'
 
 
 def _points(items: str, if_none: str) -> str:
@@ -71,10 +95,7 @@ def _points(items: str, if_none: str) -> str:
 
 
 def _body(content: Content) -> list[str]:
-    points = "".join(
-        f"<li><b>{escape(one.headline)}</b> <span>{escape(one.detail)}</span></li>"
-        for one in content.findings or ()
-    )
+    points = "".join(_point(one.headline, one.detail) for one in content.findings or ())
     found = _card("What stands out", "", _points(points, "Nothing stands out."))
     rows = [[found] * (content.findings is not None)]
     for blocks in content.sections:
@@ -86,7 +107,22 @@ def _body(content: Content) -> list[str]:
         _tiles([tile for tile in content.tiles if tile.leads]),
         *(_row(*cards) for cards in rows),
         _tiles([tile for tile in content.tiles if not tile.leads], "more"),
+        _row(_in_full([block for blocks in content.sections for block in blocks])),
     ]
+
+
+def _in_full(blocks: list[Block]) -> str:
+    rows = [row for block in blocks if isinstance(block, Table) for row in block.rows]
+    rows += [block.names for block in blocks if isinstance(block, Matrix)]
+    cut = {cell: cell.whole for row in rows for cell in row if isinstance(cell, Name) and cell != cell.whole}
+    names = "".join(f"<dt>{inline(short)}</dt><dd>{inline(whole)}</dd>" for short, whole in cut.items())
+    return names and _card("Names in full", "These are shortened above.", f'<dl class="whole">{names}</dl>')
+
+
+def _name(name: str) -> str:
+    whole = name.whole if isinstance(name, Name) else name
+    title = f' title="{escape(plain(whole))}"' * (whole != name)
+    return f'<span class="name"{title}>{inline(name)}</span>'
 
 
 def _block(block: Block) -> str:
@@ -100,8 +136,8 @@ def _tiles(shown: list[Tile], style: str = "") -> str:
     for name, estimate, meaning, _ in shown:
         spell = wording.signed if isinstance(estimate, Change) else wording.number
         tiles += (
-            f"<div><dt>{escape(wording.heading(name))}</dt><dd><b>{spell(estimate.value)}</b><small>"
-            f"{wording.span(estimate.interval, spell) or '&nbsp;'}</small><p>{escape(meaning)}</p></dd></div>"
+            f"<div><dt>{inline(wording.heading(name))}</dt><dd><b>{spell(estimate.value)}</b><small>"
+            f"{wording.span(estimate.interval, spell) or '&nbsp;'}</small><p>{inline(meaning)}</p></dd></div>"
         )
     return tiles and f'<dl class="tiles {style}">{tiles}</dl>'
 
@@ -111,7 +147,7 @@ def _row(*cards: str) -> str:
 
 
 def _card(title: str, note: str, body: str) -> str:
-    return f'<section><h2>{escape(title)}</h2><p class="note">{escape(note)}</p>{body}</section>'
+    return f'<section><h2>{inline(title)}</h2><p class="note">{inline(note)}</p>{body}</section>'
 
 
 def _table(table: Table) -> str:
@@ -120,15 +156,15 @@ def _table(table: Table) -> str:
     styles = []
     changes = [cell.interval for row in table.rows for cell in row if isinstance(cell, Change)]
     reach = max((abs(end) for ends in changes for end in ends or ()), default=1)
-    for title, cells in zip(table.header, zip(*table.rows, strict=True), strict=True):
+    for cells in zip(*table.rows, strict=True):
         ranged = any(isinstance(cell, Estimate) and cell.interval for cell in cells)
-        styles.append("ranged" if ranged else "words" if title == "Predicted" else "")
+        styles.append("ranged" if ranged else "words" * any(isinstance(cell, Name) for cell in cells))
     head = "".join(
-        f'<th class="{style}">{escape(title)}</th>' for title, style in zip(table.header, styles, strict=True)
+        f'<th class="{style}">{inline(title)}</th>' for title, style in zip(table.header, styles, strict=True)
     )
     body = "".join(
         f'<tr class="{"marked" * (at in table.marked)}">'
-        f'<th scope="row"><span class="name">{_cell(row[0])}</span></th>'
+        f'<th scope="row">{_name(row[0]) if isinstance(row[0], str) else _cell(row[0])}</th>'
         + "".join(
             f'<td class="{style}">{_cell(cell, reach)}</td>'
             for cell, style in zip(row[1:], styles[1:], strict=True)
@@ -157,7 +193,7 @@ def _change(change: Change, reach: float) -> str:
 
 def _cell(cell: str | Estimate, reach: float = 1) -> str:
     if isinstance(cell, str):
-        return escape(cell)
+        return _name(cell) if isinstance(cell, Name) else inline(cell)
     if isinstance(cell, Change):
         return _change(cell, reach)
     if cell.interval is None:
@@ -170,15 +206,20 @@ def _cell(cell: str | Estimate, reach: float = 1) -> str:
 
 
 def _matrix(matrix: Matrix) -> str:
-    names, size = list(map(escape, matrix.names)), len(matrix.names)
-    width = f"width:{0.8 / size:.1%}"
-    upright = size > 2 and max(map(len, names)) * size > 40
+    names, size = list(map(_name, matrix.names)), len(matrix.names)
+    heads, longest = names, max(map(len, matrix.names))
+    crowded = size > 2 and longest * size > 40
+    # Only short words in Latin letters can be read on their side.
+    turned = crowded and longest <= _LONGEST_TURNED and all(name.isascii() for name in matrix.names)
+    if crowded and not turned:
+        heads = [str(at + 1) for at in range(size)]
+        names = [f"{name}<small>{head}</small>" for name, head in zip(names, heads, strict=True)]
     head = "".join(
-        f'<th class="label{" long" * upright}" style="{width}"><span>{name}</span></th>' for name in names
+        f'<th class="label{" long" * turned}" style="width:{0.8 / size:.1%}">{head}</th>' for head in heads
     )
     side = f'<th class="truth" rowspan="{size}"><span>True</span></th>'
     body = "".join(
-        f'<tr>{side * (not true)}<th class="label" scope="row"><span class="name">{name}</span></th>'
+        f'<tr>{side * (not true)}<th class="label" scope="row">{name}</th>'
         f"{''.join(_matrix_cell(matrix, true, predicted) for predicted in range(size))}</tr>"
         for true, name in enumerate(names)
     )
@@ -193,10 +234,10 @@ def _matrix(matrix: Matrix) -> str:
 def _matrix_cell(matrix: Matrix, true: int, predicted: int) -> str:
     count, support = matrix.cells[true][predicted], matrix.support[true]
     share, text = count / support if count else 0, wording.amount(count)
-    of_class = f"{wording.percent(share)} of {escape(matrix.names[true])}" if support else ""
+    of_class = f"{wording.percent(share)} of {matrix.names[true]}" if support else ""
     if matrix.outcomes:
         name = matrix.outcomes[true][predicted]
-        text = f"<small>{name}: {_OUTCOMES[name]}</small><b>{text}</b><small>{of_class}</small>"
+        text = f"<small>{name}: {_OUTCOMES[name]}</small><b>{text}</b><small>{inline(of_class)}</small>"
     style = "right" * (true == predicted) + " zero" * (not count and not matrix.outcomes)
     # The root makes the small shares, which most errors are, visible.
-    return f'<td class="{style}" style="--by:{0.5 * share**0.5:.0%}" title="{of_class}">{text}</td>'
+    return f'<td class="{style}" style="--by:{0.5 * share**0.5:.0%}" title="{escape(of_class)}">{text}</td>'

@@ -9,6 +9,7 @@ import numpy as np
 
 from fourfold._types import Array
 from fourfold.reporting.chart import Axis, Chart, Line
+from fourfold.reporting.render.markup import inline
 
 
 def draw(chart: Chart) -> str:
@@ -33,10 +34,10 @@ def draw(chart: Chart) -> str:
                 for a, b in zip(_position(line.x, x), _position(line.y, y), strict=True)
                 if np.isfinite(a + b)
             ]
-        keys.append(f'<li class="{style}{" dot" * single}">{escape(line.name)}</li>')
+        keys.append(f'<li class="{style}{" dot" * single}">{inline(line.name)}</li>')
     stretched = f'<svg viewBox="0 0 100 100" preserveAspectRatio="none">{"".join(lines)}</svg>'
     return (
-        f"<figure><figcaption><h3>{escape(chart.title)}</h3><p>{escape(chart.note)}</p></figcaption>"
+        f"<figure><figcaption><h3>{escape(chart.title)}</h3><p>{inline(chart.note)}</p></figcaption>"
         f'<div class="axis">{escape(y.name)}</div><div class="plot">'
         f'<svg role="img" aria-label="{escape(chart.title)}">{"".join([*grid, stretched, *marks])}</svg>'
         "</div>"

@@ -7,6 +7,7 @@ from itertools import chain
 from fourfold.reporting import wording
 from fourfold.reporting.content import Content, Matrix, Table
 from fourfold.reporting.estimates import Change, Estimate
+from fourfold.reporting.names import plain
 
 _WIDTH = 88
 
@@ -21,7 +22,7 @@ def render(content: Content) -> str:
         table = _matrix(block) if isinstance(block, Matrix) else block
         if isinstance(table, Table) and table.rows:
             texts.append(_table(table))
-    return "\n\n".join(filter(None, [*texts, "" if content.empty else _wrap(content.caveat)]))
+    return plain("\n\n".join(filter(None, [*texts, "" if content.empty else _wrap(content.caveat)])))
 
 
 def _wrap(text: str, lead: str = "") -> str:
@@ -63,4 +64,5 @@ def _aligned(texts: list[str], left: bool) -> list[str]:
 
 def _width(text: str) -> int:
     """Columns in a terminal."""
-    return sum((not unicodedata.combining(c)) + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in spacing)

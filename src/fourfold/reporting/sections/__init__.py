@@ -4,6 +4,7 @@ from typing import Any
 
 from fourfold.reporting.content import Content, Finding
 from fourfold.reporting.moment import Moment
+from fourfold.reporting.periods import covered
 from fourfold.reporting.sections import (
     classes,
     coverage,
@@ -12,6 +13,7 @@ from fourfold.reporting.sections import (
     entities,
     estimated,
     matrix,
+    operating_points,
     overview,
     predictions,
     slices,
@@ -29,6 +31,7 @@ SECTIONS = [
     predictions.SECTION,
     predictions.CHARTS,
     coverage.SECTION,
+    operating_points.SECTION,
     curves.SECTION,
 ]
 
@@ -63,6 +66,7 @@ def content(moment: Moment, found: list[Finding], page: bool) -> Content:
         overview.caveat(moment),
         moment.stream.doubts,
         coverage.bias(moment),
+        span=covered(moment.acc, moment.stream.predictions),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from fourfold.reporting import wording
 from fourfold.reporting.content import MOST_ROWS, Content, Finding, Findings, Table, Tile
 from fourfold.reporting.contrast import Contrast, Shift
+from fourfold.reporting.names import plain
 from fourfold.reporting.sections.disparities import thin_ends
 from fourfold.reporting.wording import listing, number, plural, signed
 
@@ -148,7 +149,7 @@ def data(contrast: Contrast, found: list[Finding]) -> dict[str, Any]:
         "paired": contrast.comparison.paired,
         "lead": contrast.lead.name,
         "verdict": contrast.lead.verdict(),
-        "summary": _gist(contrast),
+        "summary": plain(_gist(contrast)),
         "changes": {name: shift.as_json() for name, shift in contrast.shifts.items()},
         "findings": [{"kind": one.kind, "text": str(one)} for one in found],
         "slices": None if contrast.slices is None else slices,

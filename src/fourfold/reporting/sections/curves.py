@@ -195,8 +195,8 @@ def _miscalibration(whole: Classifier) -> Findings:
     strength = against(share, rows * whole.worth, mean.clip(1e-6, 1 - 1e-6)) * (np.abs(share - mean) > 0.05)
     if strength[worst := strength.argmax()] > bar(len(rows)):
         outcome = "predicted rightly" if whole.threshold is None else f"of class {whole.names[1]}"
-        given = f"Rows given a probability near {percent(mean[worst])}"
-        detail = f"{given} are {outcome} {percent(share[worst])} of the time."
+        given = f"Of the rows given a probability near {percent(mean[worst])}"
+        detail = f"{given}, {percent(share[worst])} are {outcome}."
         yield Finding("calibration", "The probabilities cannot be taken at face value.", detail)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fourfold.accumulators import interface
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import parse, spell_label
 from fourfold.reporting import wording
 from fourfold.reporting.content import MOST_ROWS, Block, Finding, Findings, Section, Table
-from fourfold.reporting.estimates import Estimate, as_json
+from fourfold.reporting.estimates import MANY_PARTS, Estimate, as_json, by_sample
 from fourfold.reporting.moment import Moment
 
 _NAMES = ("precision", "recall", "f1")
@@ -26,8 +26,14 @@ def _types(moment: Moment) -> list[_Type]:
         return []
     labels, (tp, fp, fn, _) = found
     values = {name: interface.measure(moment.leaf, parse(name)._replace(average=None)) for name in _NAMES}
+    ranged = moment.grouped and len(labels) <= MANY_PARTS
+
+    def estimate(name: str, at: int) -> Estimate:
+        ends = by_sample(moment.sample, f"{name}[{spell_label(labels[at])}]") if ranged else None
+        return Estimate(values[name].item(at), ends)
+
     return [
-        _Type(label, true, called, {name: Estimate(values[name].item(at)) for name in _NAMES})
+        _Type(label, true, called, {name: estimate(name, at) for name in _NAMES})
         for at, (label, true, called) in enumerate(
             zip(labels, (tp + fn).tolist(), (tp + fp).tolist(), strict=True)
         )

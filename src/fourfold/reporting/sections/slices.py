@@ -16,18 +16,23 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
         return
     lead = parts.lead
     shown = parts.ranked(lead, MOST_ROWS)
+    named = [at for at in dict.fromkeys(worst for worst, *_ in parts.lagging.values()) if at not in shown]
     some = f"The {len(shown)} worst of {len(parts.keys):,}" if len(shown) < len(parts.keys) else "Worst first"
     how = "giving small slices the benefit of the doubt"
     note = f"{some} by {wording.metric(lead)}, {how if parts.ranks_by_interval else f'from {FEW} rows up'}."
+    if named:
+        shown, note = shown + named, f"{note} With the worst by other metrics."
     if (order := natural_order(parts.keys)) is not None:
         shown = list(filter(set(shown).__contains__, order))
         note = (
             "In their natural order." if len(shown) == len(order) else f"{note} Shown in their natural order."
         )
-    lagging = set(parts.lagging.get(lead, ()))
+    lagging = {at for some in parts.lagging.values() for at in some}
     marked = frozenset(row for row, at in enumerate(shown) if at in lagging)
     keys = {at: parts.labels[at] for at in shown}
-    yield Table("By slice", note, *parts.columns("Slice", keys, lead), marked)
+    yield Table(
+        "By slice", note, *parts.columns(moment.sliced_by or "Slice", keys, lead, parts.lagging), marked
+    )
 
 
 def data(moment: Moment) -> dict[str, Any]:
@@ -48,7 +53,8 @@ def findings(moment: Moment) -> Findings:
         hits, trials, _ = sums
         keys = [slices.labels[at] for at in lagging[:4]]
         low, rest = hits[worst] / trials[worst], (hits.sum() - hits[worst]) / (trials.sum() - trials[worst])
-        detail = f"In {keys[0]} it is {number(low)}, against {number(rest)} in the other slices."
+        where = f"Where {moment.sliced_by} is {keys[0]}," if moment.sliced_by else f"In {keys[0]}"
+        detail = f"{where} it is {number(low)}, against {number(rest)} in the other slices."
         rivals = trials >= FEW
         rivals[lagging], rivals[worst] = True, False
         # Two sigma.

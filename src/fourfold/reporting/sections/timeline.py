@@ -26,13 +26,13 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
     if (parts := moment.trend if page else _in_text(moment)) is None:
         return
     if page:
-        chart = parts.chart(FEW_CELLS // 10)
+        chart = parts.chart(FEW_CELLS // 10, changed(moment))
         if biased := sum(_biased(moment, parts)):
             chart = replace(chart, note=f"{chart.note} Uneven labels bias {biased} of the points.")
         yield chart
     else:
         starts = dict(enumerate(map(parts.spell, parts.keys)))
-        header, rows = parts.columns("From", starts, parts.names[0])
+        header, rows = parts.columns("From", starts, parts.names[0], changed(moment))
         if any(biased_ones := _biased(moment, parts)):
             header = [*header, ""]
             rows = [[*row, "biased" * mark] for row, mark in zip(rows, biased_ones, strict=True)]
@@ -61,6 +61,15 @@ def data(moment: Moment) -> dict[str, Any]:
 
 
 def findings(moment: Moment) -> Findings:
+    return (finding for _, finding in _changes(moment))
+
+
+def changed(moment: Moment) -> list[str]:
+    """The metrics that findings are about, which a chart or table has to show."""
+    return [name for name, _ in _changes(moment)]
+
+
+def _changes(moment: Moment) -> Iterator[tuple[str, Finding]]:
     """Finds the run of periods that is most surely below the others."""
     if (trend := moment.trend) is None:
         return
@@ -80,17 +89,15 @@ def findings(moment: Moment) -> Findings:
         low, rest = (number(sums[0, best] / sums[1, best]) for sums in (inside, outside))
         since, until = (trend.spell(trend.keys[at % size]) for at in (start, end))
         if biased[end:].all():
-            yield Finding(
-                "fall", f"{metric} has fallen.", f"It is {low} since {since}, and was {rest} before."
-            )
+            detail = f"It is {low} since {since}, and was {rest} before."
+            yield name, Finding("fall", f"{metric} has fallen.", detail)
         elif biased[:start].all():
-            yield Finding(
-                "rise", f"{metric} has risen.", f"It is {rest} since {until}, and was {low} before."
-            )
+            detail = f"It is {rest} since {until}, and was {low} before."
+            yield name, Finding("rise", f"{metric} has risen.", detail)
             continue  # What one metric has gained, the next may have lost.
         else:
             detail = f"It was {low} from {since} until {until}, and {rest} otherwise."
-            yield Finding("dip", f"{metric} dipped for a while.", detail)
+            yield name, Finding("dip", f"{metric} dipped for a while.", detail)
         return
 
 
