@@ -50,7 +50,8 @@ class LabelReader:
 
     def read(self, column: Any, role: str, locate: Locate) -> Any:
         if self._plain and is_number(column) and not self.text:
-            return column
+            whole = pa.types.is_integer(column.type) and not column.null_count
+            return column.to_numpy() if whole else column  # An update is quickest on NumPy.
         texts, codes = _distinct(column)
         if pa.types.is_floating(column.type) and not (self.declared and self.text):
             for code, text in enumerate(texts):

@@ -3,6 +3,7 @@ import tempfile
 from functools import cache
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -70,6 +71,15 @@ def test_a_late_word_makes_strings_of_what_came_before(tmp_path, late):
             assert result == evaluate(path, template, by="key")
             assert result.count == 30_000
             assert "other" in (result if late == "key" else result.total().labels)
+
+
+@pytest.mark.parametrize("rows", [9000, 9001])
+@pytest.mark.parametrize(("low", "high"), [(0, 16), (0, 17), (0, 256), (0, 257), (-1, 3)])
+def test_integers_of_any_size_come_back_as_they_were(rows, low, high):
+    label, pred = np.random.default_rng(0).integers(low, high, (2, rows))
+    batches = [{"label": label, "pred": pred}, {"label": ["other"], "pred": ["other"]}]
+    expected = ff.Confusion().update(label.astype(str), pred.astype(str)).update(["other"], ["other"])
+    assert evaluate(map(pa.record_batch, batches)) == expected
 
 
 def test_a_first_chunk_may_lack_the_positive_class():

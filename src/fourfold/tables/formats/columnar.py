@@ -54,7 +54,7 @@ def read_parquet(
         batches = _checked(file.iter_batches(size, groups, columns, use_threads=False))
         # Workers that share a file keep the cores busy already.
         idle_core = part[1] == 1 and available_threads() > 1 and file.metadata.num_rows > _FEW_ROWS
-        with closing(_ahead(batches) if idle_core and not remote else batches) as batches:
+        with closing(read_ahead(batches) if idle_core and not remote else batches) as batches:
             yield from raw_rows(batches, name, wanted, first_row)
 
 
@@ -73,7 +73,7 @@ def read_arrow(
     return raw_rows(_checked(map(file.get_batch, share)), place, wanted)
 
 
-def _ahead(tables: Iterator[Any]) -> Generator[Any, None, None]:
+def read_ahead(tables: Iterator[Any]) -> Generator[Any, None, None]:
     """Decode the next tables in another thread while this one is counted."""
     with ThreadPoolExecutor(1) as pool:
         waiting = deque(pool.submit(next, tables, None) for _ in range(2))
@@ -111,11 +111,21 @@ def raw_rows(tables: Iterable[Any], name: str, wanted: Wanted, first_row: int = 
             schema = table.schema
             fields = find_fields(wanted, schema.names, name)
             size = batch_rows([schema.field(field.positions[0]).type for field in fields.values()])
-        for start in range(0, len(table), size):
-            rows = table.slice(start, size) if len(table) > size else table
+            # Most columns are taken as they are, which is worth knowing once and not for each batch.
+            places = {column: at[0] for column, (at, path) in fields.items() if len(at) == 1 and not path}
+            direct = len(places) == len(fields)
+            direct &= all(pa.types.is_primitive(schema.field(at).type) for at in places.values())
+        length = table.num_rows
+        step = size if length > 2 * size else 2 * size  # Cutting a table in two would spare little memory.
+        for start in range(0, length, step):
+            rows = table.slice(start, step) if length > step else table
             locate = partial(_locate, name, first_row + start)
-            yield RawRows(pick(fields, partial(_column, rows), name, locate), len(rows), locate)
-        first_row += len(table)
+            if direct:
+                columns = {column: contiguous(rows.column(at)) for column, at in places.items()}
+            else:
+                columns = pick(fields, partial(_column, rows), name, locate)
+            yield RawRows(columns, min(step, length - start), locate)
+        first_row += length
 
 
 def _column(table: Any, position: int) -> Any:

@@ -5,11 +5,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from fourfold._types import Array
 from fourfold.inputs.labels.text import as_integer, is_placeholder
 from fourfold.tables.cells import distinct, is_number
 from fourfold.tables.job import Job, as_list
@@ -33,7 +34,7 @@ class Stream:
         # Not `yield from`, which would close the source when a stale run is given up.
         for batch in chain(self._batches):
             if not self._count and _may_start_again(self._job, batch, self._uniform):
-                self._kept = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                self._kept = self._stack.enter_context(tempfile.TemporaryFile(buffering=2**20))  # noqa: SIM115
             if self._kept is not None:
                 _dump(batch, self._kept)
             self._count += 1
@@ -64,6 +65,24 @@ def _has_word(column: Any) -> bool:
     return any(text and as_integer(text) is None and not is_placeholder(text) for text in texts)
 
 
+class _Bytes(NamedTuple):
+    """Small integers. Those below 16 go two to a byte, since writing costs more than packing does."""
+
+    data: bytes
+    halved: bool
+
+    @classmethod
+    def of(cls, values: Array, most: int) -> "_Bytes":
+        if most >= 16 or len(values) % 2:
+            return cls(values.tobytes(), False)
+        low, high = values.reshape(2, -1)
+        return cls((low + high * np.uint8(16)).tobytes(), True)
+
+    def values(self) -> Array:
+        data = np.frombuffer(self.data, np.uint8)
+        return np.concatenate([data & 15, data >> 4]) if self.halved else data
+
+
 def _dump(batch: RawRows, file: IO[bytes]) -> None:
     pickle.dump(
         batch._replace(columns={name: _packed(each) for name, each in batch.columns.items()}), file, 5
@@ -78,8 +97,9 @@ def _load(file: IO[bytes]) -> RawRows:
 def _packed(column: Any) -> Any:
     if column.type == pa.int64() and not column.null_count:
         values = column.to_numpy()
-        if values.view(np.uint64).max() < 256:  # As most labels are, which spares seven bytes in eight.
-            return values.astype(np.uint8)
+        most = int(values.view(np.uint64).max())
+        if most < 256:  # As most labels are, which spares seven bytes in eight, or more.
+            return _Bytes.of(values.astype(np.uint8), most)
     # A pickle of a slice would hold all that it was cut from.
     table, sink = pa.record_batch([column], [""]), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -88,6 +108,6 @@ def _packed(column: Any) -> Any:
 
 
 def _unpacked(packed: Any) -> Any:
-    if isinstance(packed, np.ndarray):
-        return pa.array(packed.astype(np.int64))
+    if isinstance(packed, _Bytes):
+        return pa.array(packed.values().astype(np.int64))
     return pa.ipc.open_stream(packed).read_next_batch().column(0)

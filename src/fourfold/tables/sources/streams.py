@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from fourfold._errors import InputError
+from fourfold.kernels.threads import available_threads
 from fourfold.tables.fields import needed
-from fourfold.tables.formats.columnar import BATCH_ROWS, batch_rows, check_schema
+from fourfold.tables.formats.columnar import BATCH_ROWS, batch_rows, check_schema, read_ahead
 from fourfold.tables.shards import Wanted
 from fourfold.tables.sources.frames import is_frame, lineage, to_arrow
 
@@ -95,8 +96,9 @@ def _lazy_frame(frame: Any, name: str, wanted: Wanted) -> Iterator[Any]:
         frame = frame.select(polars.nth(needed(wanted, frame.collect_schema().names(), name)))
         if not hasattr(frame, "collect_batches"):
             raise InputError("this Polars cannot run a LazyFrame in batches; upgrade it, or call collect()")
+        numbers = all(kind.is_integer() or kind.is_float() for kind in frame.collect_schema().dtypes())
         for batch in frame.collect_batches():
-            yield to_arrow(batch, name, wanted)
+            yield batch.to_arrow() if numbers else to_arrow(batch, name, wanted)
 
 
 def _dataset(dataset: Any, name: str, wanted: Wanted) -> Iterator[Any]:
@@ -113,4 +115,6 @@ def _dataset(dataset: Any, name: str, wanted: Wanted) -> Iterator[Any]:
             options["fragment_scan_options"] = ParquetFragmentScanOptions(pre_buffer=False)
     with blamed(name):
         size = batch_rows([field.type for field in fields])
-        yield from dataset.to_batches(columns=[field.name for field in fields], batch_size=size, **options)
+        batches = dataset.to_batches(columns=[field.name for field in fields], batch_size=size, **options)
+        in_files = hasattr(dataset, "files")  # Any other may run the user's code, which may need this thread.
+        yield from read_ahead(iter(batches)) if in_files and available_threads() > 1 else batches
