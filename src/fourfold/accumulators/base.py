@@ -26,7 +26,7 @@ from fourfold.inputs.plan import Example
 from fourfold.metrics.formulas import Counts, fill_setting
 from fourfold.metrics.intervals import level_setting
 from fourfold.metrics.names import Metric, expand, is_for_every_class, parse
-from fourfold.state import files, format1
+from fourfold.state import files
 from fourfold.state.format import decode, encode, require, version_of
 
 A = TypeVar("A", bound="Accumulator")
@@ -475,7 +475,11 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
         require(all(type(value) in (int, str) for value in traits.values()), "its traits are malformed")
         require(accumulator._state.traits.items() <= traits.items(), "its traits contradict its settings")
         accumulator._state.traits = traits
-        accumulator._state.restore(format1.migrate(description, dump) if version_of(data) == 1 else dump)
+        if version_of(data) == 1:
+            from fourfold.state import format1
+
+            dump = format1.migrate(description, dump)
+        accumulator._state.restore(dump)
     except StateError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:

@@ -24,9 +24,9 @@ _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _BRACKETS = rf'\[(?:{_QUOTED}|[^\[\]"])*+\]'
 _LABEL = re.compile(rf'\s*+({_QUOTED}|[^,"]++)\s*+(,|\Z)', re.DOTALL)
 _NUMBER = r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?"
-_NAME = re.compile(rf"([\w.]+)({_BRACKETS})?(?:@([\w.]+)=({_NUMBER}))?({_BRACKETS})?", re.DOTALL)
-_FRONT = re.compile(rf"\s*((?:{_BRACKETS}|[^\s<>\[])*+)(.*)", re.DOTALL)
-_EVERY = re.compile(r"([\w.@=+-]+)\[\*\]([\w.@=+-]*)")
+_NAME = rf"(?s)([\w.]+)({_BRACKETS})?(?:@([\w.]+)=({_NUMBER}))?({_BRACKETS})?"
+_FRONT = rf"(?s)\s*((?:{_BRACKETS}|[^\s<>\[])*+)(.*)"
+_EVERY = r"([\w.@=+-]+)\[\*\]([\w.@=+-]*)"
 
 
 class Metric(NamedTuple):
@@ -91,13 +91,13 @@ def split_name(rule: str) -> tuple[str, str]:
     >>> split_name('recall[">50K"]@fpr=0.1>=0.9')
     ('recall[">50K"]@fpr=0.1', '>=0.9')
     """
-    match = _FRONT.fullmatch(rule)
+    match = re.fullmatch(_FRONT, rule)
     assert match is not None
     return match[1], match[2]
 
 
 def is_for_every_class(name: Any) -> bool:
-    return isinstance(name, str) and "[*]" in name and _EVERY.fullmatch(name) is not None
+    return isinstance(name, str) and "[*]" in name and re.fullmatch(_EVERY, name) is not None
 
 
 def expand(names: Iterable[str], classes: Callable[[Metric], Sequence[Label]]) -> tuple[str, ...]:
@@ -131,7 +131,7 @@ def _parse(text: str) -> Metric:
             f"{show(text)} is one value for all the slices of a Sliced, and has no place here. "
             "Count with Sliced, and ask its compute or interval"
         )
-    match = _NAME.fullmatch(text)
+    match = re.fullmatch(_NAME, text)
     if not match or (match[2] and match[5]):
         if not re.search(r"[\[\]@]", text):
             raise _unknown(text)
