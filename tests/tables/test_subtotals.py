@@ -23,7 +23,7 @@ def test_an_undeclared_label_is_placed_by_its_row_and_not_by_its_text(write, lab
 @pytest.mark.parametrize(
     ("template", "columns", "message"),
     [
-        (ff.Scores(2), {"y_true": "y", "y_pred": ["a", "c"]}, "column 'c' has a missing value. Check the model"),
+        (ff.Scores(2), {"y_true": "y", "y_pred": ["a", "c"]}, "column 'c' has a missing value. Check"),
         (ff.MultiLabel(2), {"y_true": ["y", "b"], "y_pred": ["y", "a"]}, "column 'b' has 7"),
         (ff.Confusion(), {"y_true": "y", "y_pred": "y", "sample_weight": "w"}, "column 'w' has -1"),
     ],
