@@ -10,6 +10,7 @@ from fourfold._errors import InputError
 from fourfold._types import Array
 
 UNDEFINED = (math.nan, math.nan)
+WEIGHTS = "intervals assume unweighted rows, and these counts are weighted. Count them in a Grouped"
 
 
 def level_setting(level: Any) -> float:

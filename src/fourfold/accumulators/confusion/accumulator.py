@@ -23,7 +23,7 @@ from fourfold.inputs.containers.tensors import to_numpy
 from fourfold.inputs.labels.rules import BINARY, LabelRules, label_setting, threshold_setting, unboxed
 from fourfold.inputs.labels.vocabulary import Vocabulary, as_array, kind_of
 from fourfold.metrics.formulas import Counts, complete, fill_setting
-from fourfold.metrics.intervals import unsupported
+from fourfold.metrics.intervals import WEIGHTS, unsupported
 from fourfold.metrics.names import Metric
 
 _BLOCK = 1 << 18
@@ -233,7 +233,7 @@ class Confusion(PerClassMethods, Leaf, stored_as="Confusion"):
     @np.errstate(all="ignore")
     def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
         if self._state.table.rows[0, WEIGHTED]:
-            raise unsupported("intervals assume unweighted rows, and these counts are weighted")
+            raise unsupported(WEIGHTS)
         return self._summary(self._store()).interval(metric, self._compute((metric,), None)[0], level)
 
     def _decisions(self) -> Self:

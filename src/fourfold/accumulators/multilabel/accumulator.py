@@ -195,7 +195,7 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
     def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
         formula, average = _resolve(metric)
         if self._state.table.rows[0, WEIGHTED]:
-            raise intervals.unsupported("intervals assume unweighted rows, and these counts are weighted")
+            raise intervals.unsupported(intervals.WEIGHTS)
         if metric.names_one_class:
             return self._interval_of_one(metric, formula, level)
         if metric.labels:

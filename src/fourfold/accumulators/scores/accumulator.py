@@ -24,7 +24,7 @@ from fourfold.inputs.labels.vocabulary import Vocabulary, as_array
 from fourfold.metrics import calibration, ranking, thresholds
 from fourfold.metrics.calibration import Losses
 from fourfold.metrics.formulas import Counts
-from fourfold.metrics.intervals import UNDEFINED, unsupported
+from fourfold.metrics.intervals import UNDEFINED, WEIGHTS, unsupported
 from fourfold.metrics.names import Metric, parse
 
 WIDE_BOUNDS = 0.01
@@ -582,7 +582,7 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
             estimate, label = self._calibrated(metric), self._named(metric)[0] if metric.labels else None
             columns = list(range(self._width() if self._multilabel and label is None else 1))
         if self._weighted:
-            raise unsupported("intervals assume unweighted rows, and these counts are weighted")
+            raise unsupported(WEIGHTS)
         if not self.count:
             return UNDEFINED
         if len(columns) > 1:
