@@ -37,11 +37,12 @@ def plain(column: Any) -> Any:
 
 def is_vector(kind: Any) -> bool:
     """Whether this is the struct in which Spark stores an MLlib vector."""
-    return bool(pa.types.is_struct(kind)) and [field.name for field in kind] == _VECTOR
+    return bool(pa.types.is_struct(kind)) and sorted(field.name for field in kind) == sorted(_VECTOR)
 
 
 def _from_vectors(column: Any) -> Any:
-    form, size, indices, values = column.flatten()
+    fields = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+    form, size, indices, values = (fields[name] for name in _VECTOR)
     sparse = form.fill_null(1).to_numpy() == 0
     if not sparse.any():
         return values
