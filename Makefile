@@ -33,10 +33,10 @@ check-lowest:
 	.ci/check-lowest $(PYTHON)
 
 install-demo := -e ".[monitor]"
-install-test := -e ".[monitor,plot,sql,delta,xlsx]" --group test
+install-test := -e ".[kafka,plot,sql,delta,xlsx]" --group test
 install-lint := $(install-test) --group lint
 install-bench := $(install-test) --group bench
-install-integrations := -e ".[monitor,plot,sql,delta,xlsx,lightning,transformers,river,dask,spark]" --group test --group integrations
+install-integrations := -e ".[kafka,plot,sql,delta,xlsx,lightning,transformers,river,dask,spark]" --group test --group integrations
 
 .venv/has-pip:
 	$(PYTHON) -m venv .venv

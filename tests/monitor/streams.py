@@ -1,11 +1,17 @@
 """Made-up streams, and what to read from a monitor's log."""
 
 import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 
 import fourfold as ff
 from fourfold.monitor import Monitor
+from fourfold.monitor.feed import feed
+from fourfold.monitor.sources.opening import Names
 
 T0 = 1_700_002_800  # A whole hour.
 FIELDS = ["--true", "y", "--pred", "p", "--time", "t"]
@@ -49,3 +55,23 @@ def troubled(seed, n):
         if rng.random() < 0.02:
             arrivals.append((t, "{"))
     return [item for when, item in sorted(arrivals, key=lambda arrival: arrival[0]) if when < 36_000]
+
+
+@contextmanager
+def following(monitor, *sources, **options):
+    """Feed the monitor from a thread, as `--follow` does."""
+    stop, names = threading.Event(), Names(list(map(str, sources)), follow=True, db=None, **options)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(feed, monitor, names, stop.is_set)
+        try:
+            yield
+        finally:
+            stop.set()
+            running.result()
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

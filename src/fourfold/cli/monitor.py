@@ -1,11 +1,9 @@
-"""`fourfold monitor`: feed a monitor from a file or a pipe."""
+"""`fourfold monitor`: feed a monitor from files, pipes and Kafka."""
 
-import os
 import signal
-import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -25,8 +23,14 @@ from fourfold.cli.output import JsonOption, render, show
 
 @plain_errors()
 def monitor(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="JSON Lines, or - for a pipe.")],
-    when: Annotated[str, option("--time", "FIELD", "The field of times: ISO 8601 or epoch seconds.")],
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="JSON Lines, CSV or Parquet files, kafka://HOST:PORT/TOPIC, or - for a pipe.",
+        ),
+    ],
+    when: Annotated[str, option("--time", "FIELD", "The field of times: ISO 8601, or numbers since 1970.")],
     true: Annotated[str | None, option("--true", "FIELD", "The field of true labels, if any.")] = None,
     pred: Annotated[str | None, option("--pred", "FIELD", "The field of predicted labels.")] = None,
     score: Annotated[str | None, option("--score", "FIELD", "The field of scores.")] = None,
@@ -43,6 +47,10 @@ def monitor(
     reference: Annotated[
         str | None, option("--reference", "STATE", "A labelled state, for drift and estimates.")
     ] = None,
+    time_unit: Annotated[str, option("--time-unit", "UNIT", "Of numeric times: s, ms, us or ns.")] = "s",
+    kafka_config: Annotated[
+        str | None, option("--kafka-config", "FILE", "Settings of the Kafka client, such as SASL and TLS.")
+    ] = None,
     labels: LabelsOption = None,
     positive: PositiveOption = None,
     threshold: ThresholdOption = None,
@@ -50,7 +58,7 @@ def monitor(
     every: Annotated[str, option("--every", "SPAN", "The length of a bucket.")] = "5m",
     keep: Annotated[str, option("--keep", "SPAN", "How long buckets and unmatched events stay.")] = "24h",
     db: Annotated[str | None, option("--db", "FILE", "Commit to this database, and resume from it.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", help="Wait for more at the end of the file.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Wait for more at the end of the input.")] = False,
     alerts: Annotated[
         list[str] | None,
         option("--alert", "RULE", '"recall < 0.9 over 1h" or "silent for 10m". Repeatable.'),
@@ -66,9 +74,9 @@ def monitor(
 ) -> None:
     """Watch a stream of predictions and labels, and report at its end."""
     from fourfold.monitor import Monitor
-    from fourfold.monitor.feed import feed, open_source
+    from fourfold.monitor.feed import feed
     from fourfold.monitor.notes import note
-    from fourfold.monitor.service import ONLY
+    from fourfold.monitor.sources.opening import Names
 
     if (pred is None) == (score is None):
         raise InputError("give either --pred FIELD, for predicted labels, or --score FIELD, for scores")
@@ -76,12 +84,7 @@ def monitor(
     template = build_template(
         scores=pred is None, labels=labels, positive=positive, threshold=threshold, kind=kind, max_bins=bins
     )
-    if file == "-" and sys.stdin is None:
-        raise InputError("standard input is closed. Pipe the events in, or name a file")
-    if file != "-" and os.path.isdir(file):
-        raise InputError(f"{file} is a directory. Name one file of JSON Lines")
-    if file != "-" and not follow and not (db and os.path.exists(db)):
-        os.stat(file)  # A slip in the name must not leave a database behind.
+    names = Names(sources, follow=follow, db=db, kafka_config=kafka_config)
     settings: dict[str, Any] = {
         "y_true": true,
         "y_pred": score if pred is None else pred,
@@ -98,17 +101,17 @@ def monitor(
         "weight": weight,
         "webhook": webhook,
         "reference": reference,
+        "time_unit": time_unit,
     }
     with (
         _stop_signals() as stops,
         _warnings_in_the_log(),
         Monitor(template, db=db, **settings) as watch,
-        closing(open_source(file, watch.position, follow=follow, resumable=db is not None)) as source,
     ):
         if port is not None:
             address = f"[{host}]" if ":" in host else host
             note("serving", url=f"http://{address}:{watch.serve(port, host)}/")
-        feed(watch, {ONLY: source}, lambda: bool(stops))
+        feed(watch, names, lambda: bool(stops))
     snapshot = watch._snapshot(whole=True)
     show(render(snapshot.windows, None, as_json, None, snapshot))
 

@@ -4,6 +4,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -14,9 +15,9 @@ from fourfold.accumulators.interface import leave_out
 from fourfold.monitor.alerts.firing import Alerts
 from fourfold.monitor.events.cases import CaseJoin
 from fourfold.monitor.events.fields import ABSENT
-from fourfold.monitor.events.join import Join, Matched
+from fourfold.monitor.events.join import PATIENT, Join, Matched
 from fourfold.monitor.events.jumps import Jumps, Verdict
-from fourfold.monitor.events.parsing import Bad
+from fourfold.monitor.events.parsing import Bad, Parsed
 from fourfold.monitor.events.reader import CAUSES, Events
 from fourfold.monitor.events.recorder import Recorder
 from fourfold.monitor.ledger import Ledger
@@ -40,7 +41,9 @@ class Counting:
         self.events: int = progress.get("events", 0)
         self._bad = dict.fromkeys(CAUSES, 0) | progress.get("bad", {})
         self._logged: Counter[str] = Counter()
-        self._batch: tuple[list[Any], int] = [], 0
+        self._batch: tuple[list[Any] | Parsed, int] = [], 0
+        self.patient = False
+        """Whether labels without a time may be far ahead of their predictions, as in a file of their own."""
         self.jumps = Jumps(settings.clock.keep, progress.get("clock"), progress.get("jumps"))
         self.alerts = Alerts(settings, progress)
         self._start(ledger, progress, predictions)
@@ -72,7 +75,7 @@ class Counting:
         own["predicted"] = self.predicted and self.predicted.dump()
         return own | {"join": self.join and self.join.dump()} | self.alerts.dump() | self.recorder.dump()
 
-    def take(self, batch: list[Any], first_line: int) -> bool:
+    def take(self, batch: list[Any] | Parsed, first_line: int) -> bool:
         """Count some events, and say whether a prediction was among the good ones."""
         events, bad = self._settings.reader.read(batch, first_line, self._settings.clock)
         self.events += len(batch)
@@ -120,6 +123,8 @@ class Counting:
         stale = 0
         with nullcontext() if self.join is None else self.join.holding(events.ids):
             for run in self._runs(events):
+                if self.patient:
+                    run = replace(run, buckets=np.where(run.buckets == ABSENT, PATIENT, run.buckets))
                 matched = (
                     Matched(run, None, 0, run) if self.join is None else self.join.match(run, self.clock)
                 )
@@ -168,6 +173,7 @@ class Counting:
 
     def _reject(self, bad: Iterable[tuple[int, Bad]]) -> None:
         batch, first_line = self._batch
+        items, locate = (batch.items, batch.locate) if isinstance(batch, Parsed) else (batch, None)
         for line, problem in bad:
             if problem.cause == "blank":
                 self.events -= 1
@@ -176,6 +182,8 @@ class Counting:
                 self._bad[problem.cause] += 1
             self._logged[problem.cause] += 1
             if self._logged[problem.cause] <= _LOGGED:
-                item = batch[line - first_line] if 0 <= line - first_line < len(batch) else ""
+                item, place = "", {"line": line if line > 0 else None}
+                if 0 <= (row := line - first_line) < len(items):
+                    item, place = items[row], place if locate is None else locate(row)
                 text = item[:200].decode(errors="replace") if isinstance(item, bytes) else str(item)[:200]
-                note("bad_event", cause=problem.cause, line=line or None, message=problem.detail, text=text)
+                note("bad_event", cause=problem.cause, **place, message=problem.detail, text=text)

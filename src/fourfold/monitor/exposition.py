@@ -117,6 +117,14 @@ def _status_families(
     out.gauge(
         "undelivered_alerts", "Changes of alerts that the webhook has not taken.", status["undelivered"]
     )
+    for topic in status["topics"]:
+        labels = {"source": topic["source"]}
+        out.gauge("source_up", "1 while a topic's brokers answer, and else 0.", topic["up"], labels)
+        out.counter("source_lost_offsets", "Offsets deleted before they were read.", topic["lost"], labels)
+        for partition, lag in topic["lag"].items():
+            out.gauge(
+                "source_lag", "Offsets that are yet to be read.", lag, labels | {"partition": partition}
+            )
     if newest is not None:
         start = newest / SECOND
         out.gauge(

@@ -1,57 +1,96 @@
-"""The loop that moves lines from sources into a monitor."""
+"""The loop that moves events from sources into a monitor."""
 
-import os
-import stat
-import sys
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
 
+from fourfold._errors import InputError
+from fourfold.monitor.events.parsing import Parsed
 from fourfold.monitor.service import Monitor
-from fourfold.monitor.sources.lines import Block
-from fourfold.monitor.sources.log_file import Log
-from fourfold.monitor.sources.pipe import Pipe
+from fourfold.monitor.sources.merge import Lane, Merge
+from fourfold.monitor.sources.opening import Names, key_of
+from fourfold.monitor.sources.source import UNNAMED
 
-_IDLE_SECONDS = 0.05
+if TYPE_CHECKING:
+    from fourfold.monitor.sources.kafka import Topic
 
-
-class Source(Protocol):
-    finished: bool
-    position: Any
-    """Where to resume after all that `read` has given, as a JSON value. None if there is no resuming."""
-    gaps: int
-    """The places so far at which lines may have been lost."""
-
-    def read(self) -> Block | None: ...
-
-    def close(self) -> None: ...
+_IDLE_SECONDS, _BEHIND_SECONDS = 0.05, 0.005
 
 
-def open_source(name: str, position: Any, *, follow: bool, resumable: bool) -> Source:
-    if name == "-":
-        return Pipe(os.dup(sys.stdin.fileno()), "standard input")
-    if os.path.exists(name) and not stat.S_ISREG(os.stat(name).st_mode):
-        return Pipe(os.open(name, os.O_RDONLY | os.O_NONBLOCK), name)
-    return Log(name, position, follow=follow, resumable=resumable)
+def feed(monitor: Monitor, names: Names, stopped: Callable[[], bool]) -> None:
+    """Read until every source has ended, or `stopped`."""
+    with ExitStack() as stack:
+        _Feed(monitor, names, stack).run(stopped)
 
 
-def feed(monitor: Monitor, sources: Mapping[str, Source], stopped: Callable[[], bool]) -> None:
-    """Read until every source has ended, or `stopped`. Each position is committed under its source's name."""
-    counted = dict.fromkeys(sources, 0)
+class _Feed:
+    def __init__(self, monitor: Monitor, names: Names, stack: ExitStack) -> None:
+        self._monitor, self._settings, self._follow = monitor, monitor._settings, names.follow
+        self._merge, self._began = Merge(self._settings, names.follow), time.monotonic()
+        self._one_stream, monitor._counting.patient = names.is_one_stream, not names.is_one_stream
+        self._number = -(2**62)
+        """Of the next event. Where several sources are merged it is no line, and so is kept below zero."""
+        self._lanes: dict[str, Lane] = {}
+        self._topics: list[Topic] = []
+        self._gaps = 0
+        positions = dict(monitor._positions)
+        for at, name in enumerate(names.files):
+            source, took_over = names.open(name, positions, self._settings.reader)
+            stack.callback(source.close)
+            self._lanes[key_of(name)] = Lane(name, source, (0, at), self._settings)
+            if took_over:
+                monitor._rename_position(UNNAMED, key_of(name))
+                del positions[UNNAMED]
+        for url in names.topics:
+            from fourfold.monitor.sources import kafka
 
-    def hand_over(name: str, block: Block | None) -> None:
-        source = sources[name]
-        gaps, counted[name] = source.gaps - counted[name], source.gaps
-        lines, first_line = ([], None) if block is None else (block.lines, block.first_line)
-        monitor._take(lines, {name: source.position}, first_line, gaps)
+            assert names.client is not None
+            self._topics.append(
+                stack.enter_context(closing(kafka.Topic(url, names.client, positions, names.follow)))
+            )
 
-    # Without a position, a run that is killed at once could not tell later which files were rotated since.
-    for name in sources:
-        hand_over(name, None)
-    monitor.commit()
-    while not stopped() and (open := [name for name, source in sources.items() if not source.finished]):
-        idle = True
-        for name in open:
-            hand_over(name, block := sources[name].read())
-            idle &= block is None and not sources[name].finished
-        time.sleep(_IDLE_SECONDS * idle)
+    def run(self, stopped: Callable[[], bool]) -> None:
+        # With no position, a run that is killed at once could not tell later which files were rotated.
+        self._hand_over(None)
+        self._monitor.commit()
+        catching_up = True
+        while not stopped():
+            self._poll()
+            opening = any(topic.opening for topic in self._topics)
+            held = opening and not self._merge.has_waited(self._began, True)
+            lanes = sorted(self._lanes.values(), key=lambda lane: lane.rank)
+            came = [lane.fill() for lane in lanes]
+            self._hand_over(events := None if held else self._merge.next(lanes))
+            if catching_up and not held and all(map(self._has_caught_up, lanes)):
+                self._monitor._end_patience()
+                catching_up = False
+            if all(lane.finished for lane in lanes) and not (opening or (self._follow and self._topics)):
+                return
+            if events is None and not any(came):
+                behind = any(lane.source.behind and not lane.source.finished for lane in lanes)
+                time.sleep(_BEHIND_SECONDS if behind or opening else _IDLE_SECONDS)
+
+    def _has_caught_up(self, lane: Lane) -> bool:
+        return lane.finished or (
+            not len(lane) and ((self._follow and lane.was_at_end) or self._merge.is_idle(lane))
+        )
+
+    def _poll(self) -> None:
+        for at, topic in enumerate(self._topics):
+            topic.poll()
+            for key, partition in topic.partitions.items():
+                if key not in self._lanes:
+                    rank = (1, at, partition.place(0).partition)
+                    self._lanes[key] = Lane(partition.name, partition, rank, self._settings)
+                elif self._lanes[key].source is not partition:
+                    raise InputError(f"{topic.name} is given twice; its events would count double")
+
+    def _hand_over(self, events: Parsed | None) -> None:
+        positions: dict[str, Any] = {key: lane.position for key, lane in self._lanes.items()}
+        before, self._gaps = self._gaps, sum(lane.gaps for lane in self._lanes.values())
+        topics = [topic.status(positions) for topic in self._topics]
+        if self._one_stream and events and events.locate:
+            self._number, events.locate = events.locate(0)["line"], None
+        self._monitor._take(events or [], positions, self._number, self._gaps - before, topics)
+        self._number += len(events or [])

@@ -25,20 +25,20 @@ from fourfold.accumulators.interface import (
 from fourfold.monitor import reduction
 from fourfold.monitor.counting import Counting
 from fourfold.monitor.events.fields import with_settled_labels
+from fourfold.monitor.events.parsing import Parsed
 from fourfold.monitor.events.reader import Fields
 from fourfold.monitor.exposition import exposition
 from fourfold.monitor.ledger import Ledger
 from fourfold.monitor.notes import log, note
 from fourfold.monitor.settings import Settings
 from fourfold.monitor.snapshots import Snapshot, summary
+from fourfold.monitor.sources.source import UNNAMED
 from fourfold.monitor.store import Saved, Store, plain_failures
 from fourfold.monitor.webhook import Outbox, Receiver
 from fourfold.state.files import PathLike
 
 COMMIT_SECONDS = 1.0
 LOOK_SECONDS = 10.0
-ONLY = ""
-"""The name of a monitor's one source, whatever file that is from run to run."""
 _BATCH = 1 << 15
 
 
@@ -49,6 +49,7 @@ class Monitor:
         template: An accumulator with one label a row, such as `Scores`. It says how predictions are read.
         y_true, y_pred: The fields of an event that hold the label, if any, and the prediction or score.
         time: The field that holds the time. Without it, events are timed as they arrive.
+        time_unit: What a time that is a number counts since 1970: "s", "ms", "us" or "ns".
         id: The field that ties a label to its prediction, if they come as separate events.
         by: The field or fields to slice by.
         every, keep: As in `Windowed`. An unmatched event waits for `keep`.
@@ -91,6 +92,7 @@ class Monitor:
         weight: str | None = None,
         webhook: str | None = None,
         reference: Accumulator | PathLike | None = None,
+        time_unit: str = "s",
     ) -> None:
         sliced_by = dict.fromkeys([*([by] if isinstance(by, str) else by), *[model] * (model is not None)])
         self._settings = Settings(
@@ -103,6 +105,7 @@ class Monitor:
             alerts=alerts,
             max_slices=max_slices,
             reference=reference,
+            time_unit=time_unit,
         )
         receiver, self._on_alert = None if webhook is None else Receiver(webhook), on_alert
         self._lock, self._closed = threading.RLock(), threading.Event()
@@ -132,12 +135,12 @@ class Monitor:
             raise InputError("update takes a list of events. Pass one event as [event]")
         if hasattr(events, "columns"):  # Iterating over it would give its columns, each a bad event.
             raise InputError("update takes a list of events, not a table. Pass its rows as dicts")
-        self._take(list(events), {ONLY: _checked(position)}, None)
+        self._take(list(events), {UNNAMED: _checked(position)}, None)
 
     @property
     def position(self) -> Any:
         """The last position given to `update`; after a restart, the last one committed. At first None."""
-        return json.loads(json.dumps(self._positions.get(ONLY)))
+        return json.loads(json.dumps(self._positions.get(UNNAMED)))
 
     def windows(self) -> Windowed[Any]:
         """A copy of the windows. Each is like the template, or with `by` a `Sliced` of it.
@@ -233,6 +236,7 @@ class Monitor:
                 predictions = windows, saved.predictions[1]
         self._positions: dict[str, Any] = progress.get("positions", {})
         self._gaps: int = progress.get("gaps", 0)
+        self._topics: list[dict[str, Any]] = []
         self._counting = counting = Counting(
             settings, store.connection, self._windows, ledger, progress, predictions
         )
@@ -247,6 +251,7 @@ class Monitor:
 
     def _saved(self) -> Saved:
         progress = self._counting.dump() | {"positions": self._positions, "gaps": self._gaps}
+        progress |= {"topics": self._topics} if self._topics else {}
         progress["undelivered"] = 0 if self._outbox is None else len(self._outbox)
         predicted, reference = self._counting.predicted, self._settings.reference
         return Saved(
@@ -259,7 +264,12 @@ class Monitor:
         )
 
     def _take(
-        self, items: list[Any], positions: dict[str, Any], first_line: int | None, gaps: int = 0
+        self,
+        items: list[Any] | Parsed,
+        positions: dict[str, Any],
+        first_line: int | None,
+        gaps: int = 0,
+        topics: Iterable[dict[str, Any]] = (),
     ) -> None:
         """`update`, for sources that have names and number their lines."""
         with self._changing():
@@ -270,9 +280,19 @@ class Monitor:
                     self._heard = monotonic()
                     self._counting.alerts.set_silent(False)
             moved = self._positions | {name: at for name, at in positions.items() if at is not None}
-            self._unsaved |= bool(items or gaps) or moved != self._positions
-            self._positions, self._gaps = moved, self._gaps + gaps
+            self._unsaved |= bool(items or gaps) or (moved, list(topics)) != (self._positions, self._topics)
+            self._positions, self._gaps, self._topics = moved, self._gaps + gaps, list(topics)
             self._do_what_is_due()
+
+    def _rename_position(self, old: str, new: str) -> None:
+        with self._changing():
+            self._positions[new] = self._positions.pop(old)
+
+    def _end_patience(self) -> None:
+        with self._changing():
+            self._counting.patient, self._unsaved = False, True
+            if self._counting.join is not None and self._counting.clock is not None:
+                self._counting.join.end_patience(self._counting.clock)
 
     def _do_what_is_due(self) -> None:
         if monotonic() >= self._next_look:

@@ -37,8 +37,9 @@ class Settings:
         alerts: Iterable[str],
         max_slices: int,
         reference: Any,
+        time_unit: str = "s",
     ) -> None:
-        self.fields, self.reader = fields, EventReader(fields, template)
+        self.fields, self.reader = fields, EventReader(fields, template, time_unit)
         read_span(every, "every")  # Unlike Windowed, a monitor takes no steps.
         self.max_slices = spec(Sliced(template, max_slices=max_slices)).max_slices or 0
 

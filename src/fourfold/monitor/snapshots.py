@@ -1,5 +1,6 @@
 """One moment of a monitor, for those who look on: from a running one, or from its database."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -89,6 +90,10 @@ def summary(saved: Saved) -> dict[str, Any]:
         causes = bad | {"future": dropped}
         cause = max(causes, key=causes.__getitem__)
         doubts.insert(0, f"no event is good. The commonest cause is {cause}: {causes[cause]:,} of {events:,}")
+    topics = progress.get("topics", [])
+    doubts += [
+        f"the topic {one['source']} cannot be read: {one['problem']}" for one in topics if one["problem"]
+    ]
     return {
         "events": events,
         "bad": bad,
@@ -98,6 +103,7 @@ def summary(saved: Saved) -> dict[str, Any]:
         "gaps": progress["gaps"],
         "held": len(progress["jumps"]["held"][0]) if "jumps" in progress else 0,
         "undelivered": progress.get("undelivered", 0),
+        "topics": copy.deepcopy(topics),
         "doubts": doubts,
         "join": progress["join"] and join.summary(progress["join"]),
         "coverage": progress["join"] and saved.fields["y_true"] and _coverage(saved),
@@ -152,6 +158,11 @@ def in_words(status: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
         "Bad events": f"{sum(status['bad'].values()):,}" + (causes and f" ({causes})"),
     }
     counters |= {words: f"{status[name]:,}" for name, words in _IF_ANY.items() if status[name]}
+    for topic in status["topics"]:
+        lost = f", {topic['lost']:,} lost to retention" if topic["lost"] else ""
+        counters[topic["source"]] = f"{sum(topic['lag'].values()):,} behind{lost}" + ", down" * (
+            not topic["up"]
+        )
     if joined := status["join"]:
         share = "" if joined["coverage"] is None else f" ({joined['coverage']:.1%})"
         counters["Predictions labelled so far"] = f"{joined['pairs']:,} of {joined['predictions']:,}{share}"

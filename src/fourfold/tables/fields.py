@@ -1,6 +1,6 @@
 """From the names that a user gives to columns: by header, and by a dotted path into nested ones."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from fourfold._errors import InputError
 from fourfold.inputs.labels.text import fold
 from fourfold.tables.cells import distinct, is_list
 from fourfold.tables.column_types import is_vector, plain
+from fourfold.tables.dotted import index_step, splits
 from fourfold.tables.shards import Locate, NoColumn, Wanted, listing
 
 
@@ -51,14 +52,6 @@ def no_column(name: str, place: str, instead: str) -> NoColumn:
     return error
 
 
-def splits(path: str) -> Iterator[tuple[str, str]]:
-    """Each way to read a path as a first name and the rest, the longest name first."""
-    yield path, ""
-    for at in range(len(path) - 2, 0, -1):
-        if path[at] == ".":
-            yield path[:at], path[at + 1 :]
-
-
 def first_step(path: str, names: Sequence[str]) -> tuple[str, str] | None:
     """The one of `names` that a path starts with, and the rest of the path."""
     for start, rest in splits(path):
@@ -67,12 +60,6 @@ def first_step(path: str, names: Sequence[str]) -> tuple[str, str] | None:
         if alike := [name for name in names if fold(name) == fold(start)]:
             return alike[0], rest
     return None
-
-
-def index_step(path: str) -> tuple[int, str] | None:
-    """The position in a list that a path starts with, and the rest of the path."""
-    start, _, rest = path.partition(".")
-    return (int(start), rest) if start.isascii() and start.isdigit() and len(start) < 10 else None
 
 
 def stored_path(kind: Any, path: str) -> list[str]:

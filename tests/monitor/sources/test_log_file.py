@@ -33,7 +33,7 @@ class Follower:
             self.log = log_file.Log(str(self.path), self.position, follow=follow, resumable=True)
         self.numbered = []
         while not self.log.finished and (block := self.log.read()):
-            self.numbered += enumerate(block.lines, block.first_line)
+            self.numbered += zip(block.numbers, block.lines, strict=True)
             self.position = block.position
         return [line.decode() for _, line in self.numbered if line]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fourfold._types import Label
 from fourfold.monitor.events.fields import ABSENT
-from fourfold.monitor.events.join import Join, Matched, differ, look_up
+from fourfold.monitor.events.join import PATIENT, Join, Matched, differ, look_up
 from fourfold.monitor.events.reader import Events
 
 _DUE = """
@@ -48,7 +48,7 @@ class CaseJoin(Join):
     def advance(self, before: int | None, clock: int) -> Iterator[Matched]:
         run = self._connection.execute
         if before is None:
-            run("UPDATE labels SET bucket = ?", (clock,))
+            run("UPDATE labels SET bucket = ? WHERE bucket < ?", (clock, PATIENT))
             self._waiting["labels"][clock] = self._waiting["labels"].pop(ABSENT, 0)
             return
         first = clock - self._wait

@@ -3,17 +3,12 @@
 import json
 import math
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from itertools import repeat
-from operator import itemgetter, sub
 from typing import Any
 
 import numpy as np
 
-from fourfold._types import Array, Label
+from fourfold._types import Label
 from fourfold.accumulators.interface import A, Spec, relabelled, spec
-from fourfold.inputs import times
 from fourfold.inputs.labels.text import (
     Spellings,
     appearance,
@@ -206,32 +201,6 @@ def plain_weights(raw: list[Any]) -> list[Any] | None:
 
 ABSENT = np.iinfo(np.int64).min
 """Among ticks and buckets, no time."""
-
-
-def read_tick(value: Any) -> int | None:
-    if value is None or (isinstance(value, str) and not value):
-        return None
-    try:
-        return times.read_time(value)
-    except ValueError as error:
-        raise Bad("bad_time", str(error).removeprefix(", ")) from None
-
-
-def plain_ticks(raw: list[Any]) -> "Array | None":
-    """`read_tick` for a whole column of epoch seconds, or of ISO 8601 text; None for any other."""
-    kinds = set(map(type, raw))
-    with suppress(ValueError, TypeError, OverflowError):
-        if kinds <= {int, float}:
-            return times.all_at_once(np.array(raw, np.float64), steps=False)
-        # Digits alone are epoch seconds, though some could pass for a date.
-        if kinds == {datetime} or (kinds == {str} and set(map(itemgetter(slice(4, 5)), raw)) == {"-"}):
-            moments = list(map(datetime.fromisoformat, raw)) if str in kinds else raw
-            epoch = datetime(1970, 1, 1, tzinfo=moments[0].tzinfo and UTC)
-            spans = map(sub, moments, repeat(epoch))
-            seconds = np.fromiter(map(timedelta.total_seconds, spans), np.float64, len(raw))
-            if np.abs(seconds).max() < 2**32:  # Past that, floats lose ticks.
-                return np.rint(seconds * times.SECOND).astype(np.int64)
-    return None
 
 
 def read_each(raw: list[Any], read: Callable[[Any], Any]) -> tuple[list[Any], dict[int, Bad]]:

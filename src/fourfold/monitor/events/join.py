@@ -18,6 +18,8 @@ COUNTERS = ("predictions", "pairs", "duplicates", "conflicts", "unmatched_predic
 _SIDES = ("predictions", "labels")
 _COLUMNS = ("id", "bucket", "truth", "pred", "slice", "weight")
 _LOOKUPS = 100
+PATIENT = 2**62
+"""The bucket of a label without a time that waits for its prediction however far the clock moves."""
 
 
 class Matched(NamedTuple):
@@ -87,8 +89,8 @@ class Join:
     def advance(self, before: int | None, clock: int) -> Iterable[Matched]:
         """The newest bucket is now `clock`. Gives what that makes due."""
         if before is None:  # Labels without a time have waited for the first event that has one.
-            self._connection.execute("UPDATE events SET bucket = ?", (clock,))
-            self._known = {id: (id, clock, *row[2:]) for id, row in self._known.items()}
+            self._connection.execute("UPDATE events SET bucket = ? WHERE bucket < ?", (clock, PATIENT))
+            self._known = {id: (id, max(clock, row[1]), *row[2:]) for id, row in self._known.items()}
             self._waiting["labels"][clock] = self._waiting["labels"].pop(ABSENT, 0)
             return ()
         self._expire(clock - self._wait)
@@ -96,6 +98,12 @@ class Join:
         if clock // period > before // period:
             self.forget(clock - self._wait)
         return ()
+
+    def end_patience(self, clock: int) -> None:
+        """From now on, those labels wait only as long as others do."""
+        for table in ("events", "labels"):
+            self._connection.execute(f"UPDATE {table} SET bucket = ? WHERE bucket = ?", (clock, PATIENT))
+        self._waiting["labels"][clock] += self._waiting["labels"].pop(PATIENT, 0)
 
     def forget(self, first: int) -> None:
         self._connection.execute("DELETE FROM events WHERE bucket < ?", (first,))

@@ -2,11 +2,16 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any
 
 from fourfold._errors import needs_extra
+from fourfold._types import Array
+from fourfold.monitor.events.paths import along
+from fourfold.tables.dotted import splits
 from fourfold.tables.formats.lines import decode
 
 LINE_LIMIT = 2**20
@@ -19,16 +24,65 @@ class Bad(Exception):
         self.cause, self.detail = cause, detail
 
 
+@dataclass(slots=True)
+class Parsed:
+    """A column of raw values for each field. An item that is no event is in `bad`, and None throughout."""
+
+    columns: dict[str, list[Any]]
+    bad: dict[int, Bad]
+    items: list[Any]
+    locate: Callable[[int], dict[str, Any]] | None = None
+    """The source of a row and its place there, for the log."""
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, rows: slice) -> "Parsed":
+        (start, stop, _), locate = rows.indices(len(self)), self.locate
+        if stop - start == len(self):
+            return self
+        return Parsed(
+            {field: column[rows] for field, column in self.columns.items()},
+            {row - start: problem for row, problem in self.bad.items() if start <= row < stop},
+            self.items[rows],
+            None if locate is None else lambda row: locate(start + row),
+        )
+
+    def reordered(self, order: Array) -> "Parsed":
+        rows = order.tolist()
+        return Parsed(
+            {field: list(map(column.__getitem__, rows)) for field, column in self.columns.items()},
+            {at: self.bad[row] for at, row in enumerate(rows) if row in self.bad} if self.bad else {},
+            list(map(self.items.__getitem__, rows)),
+        )
+
+    @staticmethod
+    def joined(parts: Sequence["Parsed"]) -> "Parsed":
+        first, *others = parts = [part for part in parts if len(part)] or parts[:1]
+        if not others:
+            return Parsed(first.columns, first.bad, first.items)
+        starts = zip(parts, accumulate(map(len, parts), initial=0), strict=False)
+        return Parsed(
+            {field: list(chain(*(part.columns[field] for part in parts))) for field in first.columns},
+            {start + row: problem for part, start in starts for row, problem in part.bad.items()},
+            list(chain(*(part.items for part in parts))),
+        )
+
+
 class Parser:
     def __init__(self, fields: Sequence[str]) -> None:
-        self._fields = {field: f"field{i}" for i, field in enumerate(dict.fromkeys(fields))}
+        self.fields = list(dict.fromkeys(fields))
+        starts = dict.fromkeys(start for field in fields for start, _ in splits(field))
+        self._fields = {start: f"field{i}" for i, start in enumerate(starts)}
 
-    def parse(self, items: list[Any], bad: dict[int, Bad]) -> dict[str, list[Any]]:
-        """A column for each field. An item that is no event gets an entry in `bad`, and None throughout."""
+    def parse(self, items: list[Any]) -> Parsed:
+        bad: dict[int, Bad] = {}
         if set(map(type, items)) <= {bytes, str}:
-            return self._parse_text(items, bad)
-        records = [item if type(item) is dict else _record(item, row, bad) for row, item in enumerate(items)]
-        return {field: [record.get(field) for record in records] for field in self._fields}
+            top = self._parse_text(items, bad) if items else {field: [] for field in self._fields}
+        else:
+            records = [one if type(one) is dict else _record(one, row, bad) for row, one in enumerate(items)]
+            top = {field: [record.get(field) for record in records] for field in self._fields}
+        return Parsed({field: along(field, top.__getitem__) for field in self.fields}, bad, items)
 
     @cached_property
     def _quick(self) -> tuple[Any, Callable[[Any], Any], type[Exception]]:

@@ -16,15 +16,14 @@ from fourfold.monitor.events.fields import (
     Labels,
     Numbers,
     plain_texts,
-    plain_ticks,
     plain_weights,
     read_distinct,
     read_each,
     read_text,
-    read_tick,
     read_weight,
 )
-from fourfold.monitor.events.parsing import Bad, Parser
+from fourfold.monitor.events.parsing import Bad, Parsed, Parser
+from fourfold.monitor.events.ticks import Ticks
 
 CAUSES = (
     "malformed",
@@ -120,7 +119,7 @@ class Events:
 
 
 class EventReader:
-    def __init__(self, fields: Fields, template: object) -> None:
+    def __init__(self, fields: Fields, template: object, time_unit: str = "s") -> None:
         names = [name for name in (*fields[:4], *fields.by, fields.weight) if name is not None]
         if not all(isinstance(name, str) for name in [fields.y_pred, *names]):
             raise InputError(
@@ -138,13 +137,24 @@ class EventReader:
                 'a monitor cannot count with missing="wrong": an event with no prediction is bad, or a label '
                 'that waits for one. Log a word such as "none" as the prediction'
             )
-        self._fields, self._parser, self._numbers = fields, Parser(names), _numbers_for(about.scores)
-        self.labels = Labels(about)
+        self.fields, self._numbers, self._ticks = fields, _numbers_for(about.scores), Ticks(time_unit)
+        self.parser, self.labels = Parser([fields.y_pred, *names]), Labels(about)
+        self.scored = self._numbers is not None
 
-    def read(self, items: list[Any], first_line: int, clock: Clock) -> tuple[Events, dict[int, Bad]]:
+    def buckets(self, events: Parsed, clock: Clock) -> Array:
+        """The bucket of each event, or `ABSENT` if it has no time that could be right."""
+        raw = events.columns.get(self.fields.time or "", [])
+        if not any(value is not None for value in raw):
+            return np.full(len(events), ABSENT)
+        if (ticks := self._ticks.plain(raw)) is None:
+            each = read_each(raw, self._ticks.read)[0]
+            ticks = np.array([ABSENT if tick is None else tick for tick in each], np.int64)
+        return np.where((ticks == ABSENT) | (ticks > clock.horizon()), ABSENT, ticks // clock.every)
+
+    def read(self, items: list[Any] | Parsed, first_line: int, clock: Clock) -> tuple[Events, dict[int, Bad]]:
         """The good events, and the first thing wrong with each of the others, by its line."""
-        bad: dict[int, Bad] = {}
-        fields, raw = self._fields, self._parser.parse(items, bad)
+        parsed = items if isinstance(items, Parsed) else self.parser.parse(items)
+        fields, raw, bad = self.fields, dict(parsed.columns), dict(parsed.bad)
 
         def column(field: str, read: Any, plain: Any = None) -> Any:
             if plain is not None and (found := plain(raw[field])) is not None:
@@ -182,7 +192,7 @@ class EventReader:
             require(either, (row for row in _gaps(preds) if truths[row] is None))
         if fields.time is None:
             ticks = np.full(len(items), time_ns() // 1000)
-        elif isinstance(ticks := column(fields.time, read_tick, plain_ticks), list):
+        elif isinstance(ticks := column(fields.time, self._ticks.read, self._ticks.plain), list):
             require(fields.time, (row for row in _gaps(ticks) if preds[row] is not None))
             ticks = np.array([ABSENT if tick is None else tick for tick in ticks], np.int64)
         for row in np.flatnonzero(ticks > clock.horizon()).tolist():

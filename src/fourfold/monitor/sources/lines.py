@@ -2,20 +2,16 @@
 
 import re
 import zlib
-from typing import NamedTuple
+from functools import cache
+from itertools import accumulate
 
 from fourfold._errors import InputError
 from fourfold.monitor.events.parsing import LINE_LIMIT
+from fourfold.monitor.sources.source import Block
 
 BLOCK = 2**21
 MARK = 1024  # The bytes before a position that identify its file, wherever that has moved.
 _FOREIGN = re.compile(rb"(\xff\xfe)?([\s -~]\0){2}|(\xfe\xff)?(\0[\s -~]){2}|\x1f\x8b\x08|PAR1")
-
-
-class Block(NamedTuple):
-    lines: list[bytes]
-    first_line: int
-    position: dict[str, int] | None
 
 
 class Lines:
@@ -43,5 +39,15 @@ class Lines:
             data[end:] if rest <= LINE_LIMIT + 1 else data[end : end + LINE_LIMIT + 1] + data[-1:]
         )
         self._line += len(lines) - (last and not data.endswith((b"\n", b"\r")) and bool(lines))
-        mark = zlib.crc32(seen[: len(seen) - rest][-MARK:])
-        return Block(lines, first_line, {"offset": self.read - rest, "line": self._line, "mark": mark})
+        read, ends = self.read, cache(lambda: list(accumulate(map(len, data.splitlines(keepends=True)))))
+
+        def place(rest: int, line: int) -> dict[str, int]:
+            stop = max(len(seen) - rest, 0)
+            return {"offset": read - rest, "line": line, "mark": zlib.crc32(seen[max(stop - MARK, 0) : stop])}
+
+        return Block(
+            lines,
+            range(first_line, first_line + len(lines)),
+            place(rest, self._line),
+            lambda count: place(len(data) - ends()[count - 1], first_line + count - 1),
+        )

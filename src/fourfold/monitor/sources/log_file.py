@@ -10,8 +10,9 @@ from typing import IO, Any
 from fourfold._errors import InputError
 from fourfold.monitor.notes import note
 from fourfold.monitor.sources import rotation
-from fourfold.monitor.sources.lines import BLOCK, MARK, Block, Lines
+from fourfold.monitor.sources.lines import BLOCK, MARK, Lines
 from fourfold.monitor.sources.rotation import Head, Listing, before
+from fourfold.monitor.sources.source import Block
 
 
 class Log:
@@ -20,6 +21,8 @@ class Log:
     A position knows its own file by the bytes before it, and the `seen` files, which are not to be read,
     by their first bytes. Those tell what is new where its own file is gone or had nothing in it yet.
     """
+
+    unit, behind = "line", True
 
     def __init__(self, path: str, position: Any, *, follow: bool, resumable: bool) -> None:
         self._path, self._follow, self._resumable = Path(path), follow, resumable
@@ -39,6 +42,12 @@ class Log:
 
     def read(self) -> Block | None:
         """The next lines; None if there are none just now."""
+        block = self._read()
+        # A short block of the named file reaches its end, though a busy writer always has a little more.
+        self.behind = block is not None and (self._full or not self._follow or self._opened != self._path)
+        return block
+
+    def _read(self) -> Block | None:
         if self._file is None or not self._is_intact(self._file):
             self._locate()
         if self._file is None:
@@ -79,11 +88,13 @@ class Log:
             raise InputError(f"{self._lines.name} is damaged or cut short: {error}") from None
 
     def _deliver(self, chunk: bytes, last: bool) -> Block:
+        self._full = len(chunk) in (0, BLOCK)
         self._head += chunk[: MARK - len(self._head)]
         block = self._lines.feed(chunk, last)
         if block.lines and block.position:
             self._set_position(block.position, self._inode)
-        return block._replace(position=self.position)
+        position = self.position
+        return block._replace(position=position, after=lambda count: position | block.after(count))
 
     def _set_position(self, place: dict[str, int], inode: int) -> None:
         known = {"inode": inode, "head": rotation.head(self._head), "seen": self._seen}
@@ -156,10 +167,10 @@ class Log:
                 first = self._first_unseen(files, position["inode"]) or self._path
                 if not self._start(first, files) and files == self._neighbours():
                     return
-            elif holder := _holder(files, position):
-                truncated = files.get(self._path) == position["inode"] != files[holder]
-                started = self._start(holder, files, position["offset"], position["line"])
-                if started and truncated and not rotation.is_packed(holder):
+            elif found := holder(files, position):
+                truncated = files.get(self._path) == position["inode"] != files[found]
+                started = self._start(found, files, position["offset"], position["line"])
+                if started and truncated and not rotation.is_packed(found):
                     self._gap(
                         f"{self._path} was copied and cut short, and its writer may have written in between"
                     )
@@ -216,7 +227,7 @@ class Log:
         return self._heads({path: 0 for path in among if rotation.age(path) < rotation.age(ours)})
 
 
-def _holder(files: Listing, position: dict[str, int]) -> Path | None:
+def holder(files: Listing, position: dict[str, int]) -> Path | None:
     """The file with the position's bytes in their place: the same file as before, or else the first copy."""
     for path in sorted(files, key=lambda path: files[path] != position["inode"]):
         with suppress(*rotation.UNREADABLE), rotation.open_log(path) as file:

@@ -5,7 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from fourfold.tables.fields import first_step, index_step
+from fourfold.tables.dotted import index_step
+from fourfold.tables.fields import first_step
 
 Steps = tuple[str | int, ...]
 

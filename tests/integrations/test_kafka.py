@@ -1,0 +1,256 @@
+"""The monitor on Kafka: the real client, against librdkafka's mock cluster."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from fourfold.monitor import read, status
+from fourfold.monitor.sources import kafka, kafka_survey, merge
+from fourfold.monitor.sources.kafka_settings import ClientSettings
+from tests.cli.command import answer, refusal, run
+from tests.integrations.mock_kafka import PARTITIONS, cluster
+from tests.monitor.streams import FIELDS, event, following, lines, logged, troubled, until, watch
+
+SECRET = "correct-horse-battery"
+
+
+@pytest.fixture(scope="module")
+def broker():
+    with cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "monitor.db"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(kafka_survey, "SURVEY_SECONDS", 0.2)
+    monkeypatch.setattr(kafka_survey, "ANSWER_SECONDS", 1)
+
+
+@pytest.fixture
+def nowhere():
+    """A port that is reserved, and on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"kafka://127.0.0.1:{reserved.getsockname()[1]}/events"
+
+
+def topic(monitor):
+    return next(iter(monitor.status()["topics"]), {"up": None, "problem": None, "lag": {}})
+
+
+def sample(monitor, name, **labels):
+    registry = CollectorRegistry()
+    registry.register(monitor)
+    return registry.get_sample_value(f"fourfold_{name}", labels)
+
+
+def test_a_restart_seeks_to_the_committed_offsets(broker, db, caplog):
+    url = broker.send("restart", [*(event(n % 2, 1, n) for n in range(100)), "{", None])
+    assert run("monitor", url, *FIELDS, "--db", db).exit_code == 0
+    (bad,) = logged(caplog, "bad_event")
+    assert (bad["source"], bad["offset"], bad["text"]) == (f"{url}, partition 0", 25, "{")
+    broker.send("restart", [event(1, 0, 100)] * 7, **{"compression.type": "zstd"})
+    for _ in range(2):
+        shown = answer("monitor", url, *FIELDS, "--db", db)["monitor"]
+        assert (read(db).total().matrix().tolist(), shown["events"]) == ([[0, 50], [7, 50]], 108)
+    lag = dict.fromkeys("0123", 0)
+    assert status(db)["topics"] == [{"source": url, "up": True, "problem": None, "lag": lag, "lost": 0}]
+
+
+@pytest.mark.parametrize("held", [kafka.HELD_BYTES, 40_000])
+def test_partitions_and_a_file_are_read_in_step(broker, db, tmp_path, monkeypatch, held):
+    """One partition has most predictions, so it would come last. With little room, others are given up."""
+    monkeypatch.setattr(kafka, "HELD_BYTES", held)
+    monkeypatch.setattr(kafka, "_MESSAGES", 200)
+    predictions = [event(None, 1, n * 10, id=n) for n in range(8000)]
+    broker.send(f"step{held}", [one for one in predictions if one["id"] % 8], partition=0)
+    url = broker.send(f"step{held}", predictions[::8], partition=3)
+    (labels := tmp_path / "labels.jsonl").write_text(
+        lines(event(1, None, n * 10 + 600, id=n) for n in range(8000))
+    )
+    join = answer("monitor", url, labels, *FIELDS, "--id", "id", "--keep", "30m", "--db", db)["monitor"][
+        "join"
+    ]
+    assert (join["pairs"], join["duplicates"], join["unmatched_labels"]) == (8000, 0, 0)
+
+
+def test_twenty_kills_end_with_the_counts_of_an_unbroken_run(broker, db, tmp_path):
+    events = troubled(0, 5000)
+    urls = [
+        broker.send("predictions", [one for one in events if "p" in one]),
+        broker.send("labels", [one for one in events if "p" not in one]),
+    ]
+    options = ["monitor", *urls, *FIELDS, "--id", "id", "--by", "country", "--every", "10m", "--keep", "2h"]
+    options += ["--alert", "recall < 0.9 over 1h", "--db"]
+    assert run(*options, whole := tmp_path / "unbroken.db").exit_code == 0
+    program = (
+        "import runpy, fourfold.monitor.sources.kafka as kafka; kafka._MESSAGES = 40; "
+        "runpy.run_module('tests.monitor.killer', run_name='__main__')"
+    )
+    root = Path(__file__).parents[2]
+    program = f"import sys; sys.path[:0] = {[str(root / 'src'), str(root)]}; {program}"
+    ended = subprocess.run(
+        [sys.executable, "-c", program, *options, db], capture_output=True, text=True, timeout=600, check=True
+    )
+    runs = [tuple(map(int, line.split())) for line in ended.stdout.splitlines()]
+    assert len({count for code, count in runs if code == -signal.SIGKILL and count < len(events)}) > 5
+    assert runs[-1] == (0, len(events))
+    assert (read(db).to_bytes(), status(db)) == (read(whole).to_bytes(), status(whole))
+
+
+def test_it_stops_at_the_ends_that_it_saw_first(broker, db, monkeypatch):
+    url, heed = broker.send("ends", [event()] * 8), kafka.Topic._heed
+
+    def send_more(self, survey):
+        broker.send("ends", [event()] * 4)
+        heed(self, survey)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(kafka.Topic, "_heed", send_more)
+        assert answer("monitor", url, *FIELDS, "--db", db)["monitor"]["events"] == 8
+    assert answer("monitor", url, *FIELDS, "--db", db)["monitor"]["events"] >= 12
+
+
+def test_transactions(broker, db):
+    """The mock does not hide aborted messages, so only the request for that can be seen."""
+    producer = broker.producer(**{"transactional.id": "writer"})
+    producer.init_transactions(60)
+    for _ in range(2):
+        producer.begin_transaction()
+        producer.produce("transactions", json.dumps(event()), partition=0)
+        producer.commit_transaction(60)
+    shown = answer("monitor", broker.url("transactions"), *FIELDS)["monitor"]
+    assert (shown["events"], sum(shown["topics"][0]["lag"].values()), shown["gaps"]) == (2, 0, 0)
+    (settings := db.with_name("client.conf")).write_text("isolation.level=read_uncommitted\n")
+    assert ClientSettings(str(settings)).of(broker.address)["isolation.level"] == "read_committed"
+
+
+def flood(broker, name):
+    broker.send(name, [event(pad="x" * 100_000)] * 80, partition=0)
+
+
+def test_offsets_lost_to_retention_while_it_was_stopped(broker, db, caplog):
+    url = broker.send("retention", [event()] * 3, partition=0)
+    answer("monitor", url, *FIELDS, "--db", db)
+    flood(broker, "retention")
+    for _ in range(2):
+        assert run("monitor", url, *FIELDS, "--db", db).exit_code == 0
+        lost = status(db)["topics"][0]["lost"]
+        assert (lost > 0, read(db).count + lost, status(db)["gaps"]) == (True, 83, 1)
+    (warning,) = logged(caplog, "warning")
+    assert f"partition 0: offsets 3 to {lost + 2} were deleted" in warning["message"]
+
+
+def test_offsets_lost_to_retention_while_it_runs(broker, monkeypatch):
+    url, add = broker.send("overtaken", [event()] * 3, partition=0), kafka.Topic._add
+
+    def overtake(self, number, low, high):
+        if number == 0:
+            flood(broker, "overtaken")
+        add(self, number, low, high)
+
+    monkeypatch.setattr(kafka.Topic, "_add", overtake)
+    with watch() as monitor, following(monitor, url):
+        until(lambda: monitor.windows().count + topic(monitor).get("lost", 0) == 83)
+        assert sample(monitor, "source_lost_offsets_total", source=url) == topic(monitor)["lost"] > 3
+
+
+def test_a_topic_and_partitions_that_appear_later(broker, impatient, monkeypatch):
+    """The mock cannot add partitions, so two are left out of its answers for a while."""
+    survey, hidden = kafka_survey.Surveyor._survey, {2, 3}
+
+    def partial(self):
+        found = survey(self)
+        return found._replace(spans={at: span for at, span in found.spans.items() if at not in hidden})
+
+    monkeypatch.setattr(kafka_survey.Surveyor, "_survey", partial)
+    assert "Unknown topic" in refusal("monitor", broker.url("later"), *FIELDS)
+    with watch() as monitor, following(monitor, broker.url("later")):
+        until(lambda: "Unknown topic" in (topic(monitor)["problem"] or ""))
+        broker.send("later", [event()] * 10 * PARTITIONS)
+        until(lambda: monitor.windows().count == 20)
+        hidden.clear()
+        until(lambda: monitor.windows().count == 40)
+
+
+def test_the_lag_is_what_is_not_yet_counted(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(merge, "IDLE_SECONDS", 600)
+    url, slow = broker.send("lag", [event(t=7200)] * 20), tmp_path / "slow.jsonl"
+    slow.write_text(lines([event()]))
+    with watch(keep="1h") as monitor, following(monitor, url, slow):
+        until(lambda: monitor.windows().count == 1)
+        assert sample(monitor, "source_lag", source=url, partition="2") == 5
+        slow.write_text(lines([event(), event(t=3600), event(t=7200)]))
+        until(lambda: monitor.status()["events"] == 23)
+        assert sample(monitor, "source_lag", source=url, partition="2") == 0
+
+
+def test_a_broker_that_stops_answering_and_comes_back(impatient, caplog):
+    with cluster() as own, watch() as monitor, following(monitor, url := own.send("events", [event()] * 8)):
+        until(lambda: monitor.windows().count == 8)
+        own.process.send_signal(signal.SIGSTOP)
+        until(lambda: topic(monitor)["problem"])
+        assert sample(monitor, "source_up", source=url) == 0
+        assert f"the topic {url} cannot be read" in monitor.status()["doubts"][0]
+        own.process.send_signal(signal.SIGCONT)
+        own.send("events", [event()] * 4)
+        until(lambda: monitor.windows().count == 12 and topic(monitor)["up"])
+    assert "can be read again" in logged(caplog, "warning")[-1]["message"]
+
+
+def test_a_broker_that_is_down_holds_a_file_up_for_a_while(nowhere, impatient, tmp_path, monkeypatch):
+    monkeypatch.setattr(merge, "STALL_SECONDS", 2)
+    (log := tmp_path / "events.jsonl").write_text(lines([event()]))
+    with watch() as monitor, following(monitor, nowhere, log):
+        until(lambda: monitor.windows().count == 1 and "refused" in (topic(monitor)["problem"] or ""))
+
+
+def test_without_follow_it_gives_up_and_no_secret_is_shown(
+    nowhere, impatient, db, monkeypatch, caplog, capfd
+):
+    monkeypatch.setattr(kafka, "GIVE_UP_SECONDS", 3)
+    (settings := db.with_name("client.conf")).write_text(
+        "\ufeff# The monitor's account\r\nsecurity.protocol = SASL_PLAINTEXT\r\nsasl.mechanism=PLAIN\r\n"
+        f"sasl.username=monitor\r\nsasl.password={SECRET}\r\ndebug=all\r\n",
+        "utf-8",
+    )
+    result = run("monitor", nowhere, *FIELDS, "--kafka-config", settings, "--db", db)
+    assert result.exit_code == 2 and "could not be read for 3 seconds: sasl_plaintext://" in result.stderr
+    assert status(db)["topics"][0]["up"] is False and capfd.readouterr().err == ""
+    assert SECRET not in result.output + caplog.text and SECRET.encode() not in db.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"sasl.password\n{SECRET}", "line 1: a setting is NAME=VALUE"),
+        (f"sasl.pasword={SECRET}", 'No such configuration property: "sasl.pasword"'),
+        (f"security.protocol={SECRET}", 'Invalid value for configuration property "security.protocol"'),
+        (f'sasl.jaas.config=PlainLoginModule required password="{SECRET}";', "JAAS"),
+    ],
+)
+def test_bad_settings(nowhere, db, text, message):
+    (settings := db.with_name("client.conf")).write_text(text)
+    line = refusal("monitor", nowhere, *FIELDS, "--kafka-config", settings, "--db", db)
+    assert message in line and SECRET not in line and not db.exists()
+
+
+def test_bad_addresses(nowhere, broker):
+    assert SECRET not in refusal("monitor", nowhere.replace("//", f"//me:{SECRET}@"), *FIELDS)
+    assert "kafka://HOST:PORT/TOPIC" in refusal("monitor", nowhere.removesuffix("events"), *FIELDS)
+    assert "given twice" in refusal("monitor", nowhere, nowhere, *FIELDS)
+    url = broker.send("twice", [event()])
+    assert "given twice" in refusal(
+        "monitor", url, f"kafka://{broker.address},{broker.address}/twice", *FIELDS
+    )
