@@ -103,6 +103,27 @@ def test_a_million_events_with_the_join(race, tmp_path):
     )
 
 
+def test_kafka_against_a_file(race, tmp_path):
+    """The broker is librdkafka's mock, in another process. It keeps so little that it takes eight topics."""
+    from tests.integrations.mock_kafka import cluster
+
+    path = write(tmp_path / "events.jsonl", EVENTS)
+    events, db = path.read_bytes().splitlines(), tmp_path / "kafka.db"
+    with cluster() as broker:
+        urls = [broker.send(f"events{at}", events[at::8], **{"linger.ms": 200}) for at in range(8)]
+        del events
+
+        def on_kafka():
+            db.unlink(missing_ok=True)
+            arguments = ["monitor", *urls, *FIELDS, "--pred", "pred", "--db", str(db)]
+            assert CliRunner().invoke(app, arguments).exit_code == 0
+
+        on_kafka()
+        assert read(db) == read(ours(path, "--pred", "pred"))
+        peers = {"itself on a file": partial(ours, path, "--pred", "pred")}
+        race("Monitor, 1M events in 32 Kafka partitions", on_kafka, peers, target=0.5, rounds=2)
+
+
 def peak(path, *options):
     """The megabytes of a run of the command."""
     command = ["-m", "fourfold", "monitor", path, *FIELDS, "--db", path.with_suffix(".db"), *options]

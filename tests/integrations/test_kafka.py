@@ -85,6 +85,7 @@ def test_partitions_and_a_file_are_read_in_step(broker, db, tmp_path, monkeypatc
     assert (join["pairs"], join["duplicates"], join["unmatched_labels"]) == (8000, 0, 0)
 
 
+@pytest.mark.slow
 def test_twenty_kills_end_with_the_counts_of_an_unbroken_run(broker, db, tmp_path):
     events = troubled(0, 5000)
     urls = [

@@ -63,7 +63,7 @@ def test_it_resumes_within_a_file(data, monkeypatch):
     data[::2].to_parquet("a.parquet")
     data[1::2].to_csv("b.csv")
     counts = []
-    for turns in 1, 1, 2, 100:
+    for turns in 1, 2, 2, 100:
         with watch(db="db", keep="7d") as monitor:
             stops = (turn >= turns for turn in range(1000))
             feed(monitor, Names(["a.parquet", "b.csv"], follow=False, db="db"), stops.__next__)

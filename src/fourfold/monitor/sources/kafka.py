@@ -107,6 +107,8 @@ class Partition:
 
     def _pass(self, offset: int) -> None:
         self.next = max(self.next, offset if self._end is None else min(offset, self._end))
+        if not self._queue:
+            self.position = self.position | {"offset": self.next}
 
 
 class Topic:
