@@ -20,6 +20,7 @@ GIVE_UP_SECONDS = 60.0
 HELD_BYTES = 2**27
 """For all partitions together. One that has its share waiting is not fetched from."""
 _MESSAGES, _OVERHEAD, _LEAST_HELD = 1 << 14, 100, 2**21
+_AT_ONCE = 500  # So few messages are gone again before they can set off the garbage collector.
 _POLL_SECONDS = 0.1
 
 
@@ -73,7 +74,7 @@ class Partition:
         stop = len(values) if self._end is None else int(offsets.searchsorted(self._end))
         start = int(offsets.searchsorted(self.next))
         if wanted := values[start:stop]:
-            wanted = [value or b"" for value in wanted] if None in wanted else wanted
+            wanted = wanted if all(wanted) else [value or b"" for value in wanted]
             size = sum(map(len, wanted)) + _OVERHEAD * len(wanted)
             self._queue.append((wanted, offsets[start:stop], size))
             self.held += size
@@ -143,7 +144,9 @@ class Topic:
         low = sum(one.held for one in partitions) < _LEAST_HELD
         if starved or low or monotonic() - self._polled > _POLL_SECONDS:
             self._polled = monotonic()
-            self._receive(self._client.consume(_MESSAGES, 0))
+            for _ in range(0, _MESSAGES, _AT_ONCE):
+                if not self._receive(self._client.consume(min(_AT_ONCE, _MESSAGES), 0)):
+                    break
         self._report((survey and survey.problem) or self._fetch_problem)
         if not (starved or self.opening):
             self._progressed = monotonic()
@@ -207,7 +210,8 @@ class Topic:
             change([partition.place(partition.next)])
             partition.fetching = wanted
 
-    def _receive(self, messages: list[Any]) -> None:
+    def _receive(self, messages: list[Any]) -> bool:
+        """Says whether there were any."""
         errors = list(map(Message.error, messages))
         start = 0
         for stop in [at for at, error in enumerate(errors) if error is not None] if any(errors) else ():
@@ -215,6 +219,7 @@ class Topic:
             self._hear(messages[stop])
             start = stop + 1
         self._distribute(messages[start:])
+        return bool(messages)
 
     def _distribute(self, messages: list[Any]) -> None:
         if not messages:
