@@ -330,3 +330,44 @@ def test_alerts_before_labels_have_their_present_value(live, monkeypatch, labels
         expect(page.locator("header")).to_contain_text("covers 2025-01-01 00:00 to 2025-01-01 02:00 UTC")
         assert_fits(page)
         page.close()
+
+
+def _scores(seed, wrap=ff.Grouped, hours=0):
+    rng = np.random.default_rng(0)
+    y, country = rng.random(3000) < 0.3, rng.choice(["BR", "DE"], 3000)
+    logit = np.random.default_rng(seed).normal(y * np.where(country == "BR", 3 - 2 * seed, 3) - 1.5)
+    acc = ff.Windowed(ff.Sliced(wrap(ff.Scores(kind="logit"))), every="1h", keep="1d")
+    keys = {"by": {"country": country}, "time": START + 3600 * hours + np.arange(3000)}
+    if wrap is ff.Grouped:
+        return acc.update(y, logit, group=np.arange(3000) // 5, **keys)
+    return acc.update(None, logit, **keys)
+
+
+def _entities():
+    tags = [["B-PER", "I-PER", "O", "B-LOC"]] * 300
+    found = [row if at % 7 else ["O"] * 4 for at, row in enumerate(tags)]
+    return ff.Grouped(ff.Spans()).update(tags, found, group=np.arange(300) // 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "title", "words"),
+    [
+        (lambda: [ff.compare(_scores(0), _scores(1))], "ROC AUC by slice", "country"),
+        (lambda: [_scores(1), "gap(recall)", "ratio(selection_rate)"], "Between slices", "Recall gap"),
+        (lambda: [_entities()], "By entity type", re.compile(r"0\.857\s*0\.\d+.0\.\d+")),
+        (lambda: [_scores(0, ff.Predictions)], "Predictions by slice", "country"),
+    ],
+    ids=["comparison", "gaps", "entities", "predictions"],
+)
+def test_each_kind_of_report_shows_all_its_columns_on_a_wide_page(saved, arguments, title, words):
+    page = saved(*arguments())
+    expect(card(page, title)).to_contain_text(words)
+    hidden = page.locator(".scroll").evaluate_all("all => all.map(one => one.scrollWidth - one.clientWidth)")
+    assert set(hidden) == {0}
+    assert_fits(page)
+
+
+def test_a_comparison_says_what_each_side_covers(saved):
+    expect(saved(ff.compare(_scores(0), _scores(1, hours=5))).locator("header")).to_contain_text(
+        "covers 2025-01-01 05:00 to 2025-01-01 06:00 UTC, and for the baseline 2025-01-01 00:00 to"
+    )

@@ -200,10 +200,16 @@ def by_slice(acc: Accumulator, first: int | None = None, last: int | None = None
     return Parts(acc._leaf, state, parts, groups[held.searchsorted(parts)], keys)
 
 
-def slice_fields(acc: Accumulator) -> list[str]:
+def slice_fields(sample: Sample) -> list[str]:
     """The names of the keys, if `by` came as a dict."""
-    with acc._lock:
-        return field_names(acc._settled().traits) if acc._axes else []
+    return field_names(sample._state.traits)
+
+
+def sample_buckets(sample: Sample) -> tuple[Clock | None, list[int]]:
+    """The clock of any `Windowed`, and the buckets that have rows, ascending."""
+    clock = next((axis for axis in sample._state.axes if isinstance(axis, TimeAxis)), None)
+    held = sample._state.table.buckets
+    return clock, [] if held is None or not sample.count else distinct(held[sample._parts]).tolist()
 
 
 def by_period(acc: Accumulator, length: int) -> Parts:

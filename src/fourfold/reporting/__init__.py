@@ -22,9 +22,6 @@ def report(acc: "Accumulator | Comparison", *names: str) -> "Report":
     True
     """
     # Here, so that `import fourfold` does not pay for them.
-    from fourfold.accumulators.interface import Comparison
     from fourfold.reporting import document
 
-    return (
-        document.ComparisonReport(acc, names) if isinstance(acc, Comparison) else document.Report(acc, names)
-    )
+    return document.described(acc, names)

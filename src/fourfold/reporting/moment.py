@@ -77,7 +77,7 @@ class Moment:
     @cached_property
     def sliced_by(self) -> str:
         """The columns that hold the keys. Empty if they came with no name."""
-        return label(tuple(self.stream.by or interface.slice_fields(self.acc)))
+        return label(tuple(self.stream.by or interface.slice_fields(self.sample)))
 
     @cached_property
     def trend(self) -> Periods | None:

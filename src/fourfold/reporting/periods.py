@@ -26,9 +26,16 @@ def period_length(clock: interface.Clock, buckets: Sequence[int], most: float) -
 
 
 def covered(acc: interface.Accumulator, otherwise: interface.Accumulator | None = None) -> str:
-    """From the start of the first bucket that has rows to the end of the last. Empty if there is none."""
-    if (clock := interface.spec(acc).clock) is None or not (held := interface.buckets(acc)):
-        return "" if otherwise is None else covered(otherwise)
+    """The times of its rows, or if it has none, those of another's."""
+    clock = interface.spec(acc).clock
+    words = spell_buckets(clock, [] if clock is None else interface.buckets(acc))
+    return words or ("" if otherwise is None else covered(otherwise))
+
+
+def spell_buckets(clock: interface.Clock | None, held: Sequence[int]) -> str:
+    """From the start of the first to the end of the last. Empty if there is none."""
+    if clock is None or not held:
+        return ""
     start, end = held[0] * clock.every, (held[-1] + 1) * clock.every
     if clock.steps:
         return f"steps {start:,} to {end - 1:,}"

@@ -81,6 +81,11 @@ def heading(name: str) -> str:
     return capital(metric(name))
 
 
+def where(column: str, key: str) -> str:
+    """How a sentence about one slice begins."""
+    return f"Where {column} is {key}," if column else f"In {key}"
+
+
 def class_nouns(multilabel: bool) -> tuple[str, str]:
     return ("label", "labels") if multilabel else ("class", "classes")
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from fourfold.accumulators.interface import sample_buckets
 from fourfold.reporting import wording
 from fourfold.reporting.content import MOST_ROWS, Content, Finding, Findings, Table, Tile
 from fourfold.reporting.contrast import Contrast, Shift
 from fourfold.reporting.names import plain
+from fourfold.reporting.periods import spell_buckets
 from fourfold.reporting.sections.disparities import thin_ends
 from fourfold.reporting.wording import listing, number, plural, signed
 
@@ -33,7 +35,13 @@ def content(contrast: Contrast, found: list[Finding], page: bool) -> Content:
         [[table] for table in (_by_metric(contrast), *_by_slice(contrast))],
         caveat + (_PAIRED if contrast.comparison.paired else _UNPAIRED),
         title="Candidate against baseline",
+        span=_span(contrast),
     )
+
+
+def _span(contrast: Contrast) -> str:
+    before, after = (spell_buckets(*sample_buckets(sample)) for sample in contrast.samples)
+    return after if before == after else f"{after or 'all rows'}, and for the baseline {before or 'all rows'}"
 
 
 def _facts(contrast: Contrast) -> list[str]:
@@ -106,7 +114,7 @@ def _by_slice(contrast: Contrast) -> Iterator[Table]:
         yield Table(
             f"{wording.heading(name)} by slice",
             f"{some}. A verdict allows for there being {plural(tests, 'test')}.",
-            ["Slice", "Rows", *_HEADER],
+            [contrast.sliced_by or "Slice", "Rows", *_HEADER],
             [[one.label, f"{one.counts[1]:,}", *_cells(one.shifts[name], tests)] for one in shown],
             frozenset(at for at, one in enumerate(shown) if one.shifts[name].verdict(tests) == "worse"),
         )
@@ -123,7 +131,7 @@ def findings(contrast: Contrast) -> Findings:
             yield Finding(
                 "worse_slice",
                 f"The candidate is clearly worse on {wording.metric(name)} in {where}.",
-                f"In {losing[0].label} it {told(losing[0].shifts[name])}",
+                f"{wording.where(contrast.sliced_by, losing[0].label)} it {told(losing[0].shifts[name])}",
             )
     for shift in contrast.worse:
         headline = f"The candidate is clearly worse on {wording.metric(shift.name)}."

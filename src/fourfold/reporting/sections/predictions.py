@@ -48,7 +48,7 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
         note = f"The {len(shown)} largest of {len(parts.keys):,}." * (len(shown) < len(parts.keys))
         keys = wording.labels([parts.keys[at] for at in shown])
         rows = [(key, said.profile(parts, at)) for key, at in zip(keys, shown, strict=True)]
-        yield _table(said, "Predictions by slice", note, "Slice", rows)
+        yield _table(said, "Predictions by slice", note, moment.sliced_by or "Slice", rows)
 
 
 def _table(said: Predicted, title: str, note: str, corner: str, rows: Sequence[tuple[str, Profile]]) -> Table:

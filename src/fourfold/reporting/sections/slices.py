@@ -53,7 +53,7 @@ def findings(moment: Moment) -> Findings:
         hits, trials, _ = sums
         keys = [slices.labels[at] for at in lagging[:4]]
         low, rest = hits[worst] / trials[worst], (hits.sum() - hits[worst]) / (trials.sum() - trials[worst])
-        where = f"Where {moment.sliced_by} is {keys[0]}," if moment.sliced_by else f"In {keys[0]}"
+        where = wording.where(moment.sliced_by, keys[0])
         detail = f"{where} it is {number(low)}, against {number(rest)} in the other slices."
         rivals = trials >= FEW
         rivals[lagging], rivals[worst] = True, False
