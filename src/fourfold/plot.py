@@ -152,7 +152,7 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
     if len(periods.keys) == 1:  # matplotlib would give one date an axis of four years.
         ends = _along(chart.x, np.array([2 * chart.x.low - chart.x.high, chart.x.high]))
         ax.set_xlim(*ends)
-    ax.set_ylabel(wording.capital(", ".join(line.name for line in chart.lines)))
+    ax.set_ylabel(_plain(wording.capital(", ".join(line.name for line in chart.lines))))
     return ax
 
 

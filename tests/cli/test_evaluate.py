@@ -42,6 +42,11 @@ def test_text_and_a_page(folder):
         assert all(label in shown for label in CLASSES)
 
 
+def test_a_page_names_the_column_of_the_slices(folder):
+    assert run("eval", "a.csv", *LABELS, "--by", "binary", "--html", "page.html").exit_code == 0
+    assert ">binary</th>" in (folder / "page.html").read_text(encoding="utf-8")
+
+
 def test_scores():
     result = answer("eval", "a.csv", *SCORES, "--threshold", 0.4, "--metric", "roc_auc", "--metric", "recall")
     assert result["metrics"] == pytest.approx(

@@ -88,7 +88,7 @@ class Requirement(NamedTuple):
 
     def _in_each_slice(self, parts: interface.Parts, comparison: Any) -> Verdict:
         from fourfold.reporting.evidence import FEW
-        from fourfold.reporting.wording import label
+        from fourfold.reporting.names import label, plain
 
         values, outcomes = parts.values(self.metric, warn=True).tolist(), {}
         for key, value, rows in zip(parts.keys, values, parts.counts, strict=True):
@@ -100,7 +100,7 @@ class Requirement(NamedTuple):
                 outcomes[key] = Outcome(False, math.nan, None, "the baseline has no such slice")
         failing = [key for key, outcome in outcomes.items() if not outcome.holds]
         failures = [
-            f"requirement not met in slice {label(key)}: {self}, but {outcomes[key]}"
+            f"requirement not met in slice {plain(label(key))}: {self}, but {outcomes[key]}"
             for key in failing[:_MOST_TOLD]
         ]
         if len(failing) > _MOST_TOLD:

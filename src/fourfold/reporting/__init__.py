@@ -21,7 +21,7 @@ def report(acc: "Accumulator | Comparison", *names: str) -> "Report":
     >>> "does not beat always guessing the majority" in str(ff.report(all_called_healthy))
     True
     """
-    # Here, so that `import fourfold` does not pay for them.
+    # Here, so that `import fourfold` does not pay for it.
     from fourfold.reporting import document
 
     return document.described(acc, names)
