@@ -27,13 +27,18 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
         [wording.heading(name), estimate, *([_measured(moment.leaf, name)] if labelled else [])]
         for name, estimate in found.items()
     ]
-    note = "Estimates are of all the predictions" + ", and measured values of those with a label" * labelled
+    note = "They are of all the predictions" + ", and measured values of those with a label" * labelled
     yield Table("Estimates", f"{note}. {CAVEAT}", ["Metric", "Estimated", *["Measured"] * labelled], rows)
-    if not page or (trend := said.periods(IN_CHARTS)) is None:
+
+
+def charts(moment: Moment, page: bool) -> Iterator[Block]:
+    if not page or (said := moment.predicted) is None or not said.total.count:
+        return
+    if not said.total.estimates(_DRAWN, None) or (trend := said.periods(IN_CHARTS)) is None:
         return
     (periods, each), clock = trend, interface.spec(moment.acc).clock
     leaves: dict[int, interface.Leaf] = {}
-    if labelled and clock is not None and not periods.length % clock.every:
+    if moment.count and moment.whole is not None and clock is not None and not periods.length % clock.every:
         parts = interface.by_period(moment.acc, periods.length)
         leaves = {key: parts.part(at) for at, key in enumerate(parts.keys)}
     estimates = [one.estimates(_DRAWN) for one in each]
@@ -83,4 +88,4 @@ def findings(moment: Moment) -> Findings:
             return
 
 
-SECTION = Section(blocks, findings, unlabelled=True)
+SECTIONS = [Section(blocks, findings, unlabelled=True), Section(charts, lambda moment: (), unlabelled=True)]

@@ -43,7 +43,10 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
     note += " The percentages are quantiles of the scores." * bool(said.total.quantiles)
     note += " Drift is the population stability index." * (said.reference is not None)
     yield _table(said, "Predictions", note, "From" * bool(rows), [*rows, ("All", said.total)])
-    if (parts := said.slices) is not None:
+
+
+def by_slice(moment: Moment, page: bool) -> Iterator[Block]:
+    if (said := moment.predicted) is not None and (parts := said.slices) is not None and parts.keys:
         shown = np.argsort(-parts.counts, kind="stable")[:MOST_ROWS].tolist()
         note = f"The {len(shown)} largest of {len(parts.keys):,}." * (len(shown) < len(parts.keys))
         keys = wording.labels([parts.keys[at] for at in shown])
@@ -139,5 +142,8 @@ def findings(moment: Moment) -> Findings:
             return
 
 
-SECTION = Section(blocks, findings, data, unlabelled=True)
-CHARTS = Section(charts, lambda moment: (), unlabelled=True)
+SECTIONS = [
+    Section(blocks, findings, data, unlabelled=True),
+    *(Section(more, lambda moment: (), unlabelled=True) for more in (charts, by_slice)),
+]
+"""Each has a row of the page to itself."""
