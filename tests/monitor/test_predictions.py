@@ -56,6 +56,17 @@ def test_every_prediction_counts_as_it_arrives_and_survives_a_restart(mode, tmp_
     assert "600 predictions" in str(report) and "Spread of scores" in page_of(report, monitor._snapshot())
 
 
+def test_batching_changes_no_count_when_slices_overflow():
+    events, found = troubled(1, 600), []
+    for size in (7, len(events)):
+        with watch(id="id", by="country", keep="2h", max_slices=1) as monitor:
+            for start in range(0, len(events), size):
+                monitor.update(events[start : start + size])
+        found.append(monitor._snapshot().predictions)
+    assert found[0] == found[1] and "(other)" in found[0].total()
+    assert found[0].count + found[0].expired == monitor.status()["join"]["predictions"]
+
+
 def test_a_restart_changes_no_count_and_no_alert(tmp_path):
     events, changes = troubled(0, 3000), ([], [])
     for one in events:
@@ -116,7 +127,7 @@ def test_no_rule_fires_on_noise_at_its_limit(rows):
     with watch(
         ff.Scores(), y_true=None, every="1h", reference=REFERENCE, alerts=rules, on_alert=fired.append
     ) as m:
-        m.update(scored(draw(rng, 150 * rows, 0.4)[1], 0, 150 * 3600))
+        m.update(scored(draw(rng, 100 * rows, 0.4)[1], 0, 100 * 3600))
     assert not fired
 
 

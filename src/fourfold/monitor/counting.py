@@ -94,6 +94,8 @@ class Counting:
     def look(self, clock: int | None = None) -> None:
         """Judge the alerts: as the clock is about to move on to `clock`, or else thoroughly."""
         move = None if clock is None or self.clock is None else (self.clock, clock)
+        if self.predicted is not None and any(rule.on_predictions for rule in self.alerts.rules):
+            self.predicted.flush()
         self.alerts.look(self.recorder, self.predicted, move)
 
     def _obey(self, verdicts: Iterable[Verdict]) -> bool:
@@ -131,6 +133,8 @@ class Counting:
                 stale += matched.stale
                 self._record(matched)
         leave_out(self.windows, expired=stale)
+        if self.predicted is not None:
+            self.predicted.flush()
 
     def _record(self, matched: Matched) -> None:
         if self._settings.fields.y_true is None:
@@ -150,7 +154,7 @@ class Counting:
         if len(old := np.flatnonzero(events.buckets < self.clock - self._settings.clock.keep)):
             leave_out(recorder.windows, expired=len(old))
             events = events.without(old)
-        return recorder.add(events, self.clock) if events else []
+        return recorder.add(events, self.clock, later=recorder is self.predicted) if events else []
 
     def _runs(self, events: Events) -> Iterator[Events]:
         """Cut the events where a new bucket begins, and move the clock on there.

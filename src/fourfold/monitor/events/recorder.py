@@ -22,6 +22,7 @@ from fourfold.monitor.notes import note
 from fourfold.monitor.settings import Settings
 
 MAX_LABELS = 1000
+_LONGEST_QUEUE = 32
 _BINARY = ({"0", "1"}, {"-1", "1"})
 
 
@@ -65,6 +66,7 @@ class Recorder:
         self._final = np.array(saved.get("final", [0.0] * 4))
         """The coverage of the buckets that can gain no more labels, the recent ones counting most."""
         self._doubts: set[str] = set()
+        self._queue: list[Events] = []
         self.changed: set[int] = set()
         """The buckets that differ from the last commit."""
         self.gained: set[int] = set(saved.get("gained", []))
@@ -103,6 +105,7 @@ class Recorder:
             leaving = coverage(self.ledger.sums(before - keep + 1, clock - keep, OVERALL))
             self._final = self._final * (1 - 1 / keep) ** min(clock - before, keep) + leaving
         if clock // (period := max(keep // 4, 16)) > before // period:
+            self.flush()
             self.ledger.tidy(clock - (self._settings.settle or keep))
 
     def add_predictions(self, events: Events) -> None:
@@ -116,8 +119,11 @@ class Recorder:
             events.buckets, slots, self._settings.outcomes.of_predictions(as_column(events.preds))
         )
 
-    def add(self, pairs: Events, clock: int) -> list[tuple[int, Bad]]:
-        """Count the pairs, and return those that are refused, with their lines."""
+    def add(self, pairs: Events, clock: int, later: bool = False) -> list[tuple[int, Bad]]:
+        """Count the pairs, and return those that are refused, with their lines.
+
+        A new bucket costs an update more than thousands of rows do, so they may be left until `later`.
+        """
         bad: list[tuple[int, Bad]] = []
 
         def refuse(rows: list[int], problem: Bad) -> Events:
@@ -142,7 +148,17 @@ class Recorder:
         buckets = np.unique(pairs.buckets).tolist()
         self.changed.update(buckets)
         self.gained.update(buckets)
-        return bad + self._update(pairs) if len(pairs) else bad
+        if later and len(pairs):
+            self._queue.append(pairs)
+            if len(self._queue) >= _LONGEST_QUEUE:
+                self.flush()
+        return bad + self._update(pairs) if len(pairs) and not later else bad
+
+    def flush(self) -> None:
+        """Count the rows that were left until later."""
+        if queue := self._queue:
+            self._queue = []
+            self._update(sum(queue[1:], queue[0]))
 
     def _admit_labels(self, pairs: Events, clock: int) -> set[Any]:
         known = len(self._labels.seen)
