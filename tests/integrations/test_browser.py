@@ -87,6 +87,11 @@ def confused(labels):
     return ff.Confusion.from_matrix(matrix, labels=labels)
 
 
+def assert_shows_all_columns(page):
+    hidden = page.locator(".scroll").evaluate_all("all => all.map(one => one.scrollWidth - one.clientWidth)")
+    assert set(hidden) == {0}
+
+
 def assert_fits(page):
     for width in (WIDE, NARROW):
         page.set_viewport_size({"width": width, "height": 700})
@@ -328,6 +333,7 @@ def test_alerts_before_labels_have_their_present_value(live, monkeypatch, labels
             for place in ("", " in country BR"):
                 expect(page.get_by_text(f"{rule}{place}: now {value:.3f}")).to_be_visible()
         expect(page.locator("header")).to_contain_text("covers 2025-01-01 00:00 to 2025-01-01 02:00 UTC")
+        assert_shows_all_columns(page)
         assert_fits(page)
         page.close()
 
@@ -362,8 +368,7 @@ def _entities():
 def test_each_kind_of_report_shows_all_its_columns_on_a_wide_page(saved, arguments, title, words):
     page = saved(*arguments())
     expect(card(page, title)).to_contain_text(words)
-    hidden = page.locator(".scroll").evaluate_all("all => all.map(one => one.scrollWidth - one.clientWidth)")
-    assert set(hidden) == {0}
+    assert_shows_all_columns(page)
     assert_fits(page)
 
 

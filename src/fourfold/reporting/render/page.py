@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from hashlib import sha256
 from html import escape
+from itertools import groupby
 from pathlib import Path
 
 from fourfold.reporting import wording
+from fourfold.reporting.chart import Chart
 from fourfold.reporting.content import SMALL_MATRIX, Alert, Block, Content, Matrix, Table, Tile
 from fourfold.reporting.estimates import Change, Estimate
 from fourfold.reporting.names import Name, plain
@@ -98,10 +100,12 @@ def _body(content: Content) -> list[str]:
     points = "".join(_point(one.headline, one.detail) for one in content.findings or ())
     found = _card("What stands out", "", _points(points, "Nothing stands out."))
     rows = [[found] * (content.findings is not None)]
-    for blocks in content.sections:
-        if not any(isinstance(block, Matrix) and block.classes <= SMALL_MATRIX for block in blocks):
-            rows.append([])
-        rows[-1] += map(_block, blocks)
+    for section in content.sections:
+        # Charts line up on a grid that has no place for a table.
+        for blocks in (list(some) for _, some in groupby(section, lambda block: isinstance(block, Chart))):
+            if not any(isinstance(block, Matrix) and block.classes <= SMALL_MATRIX for block in blocks):
+                rows.append([])
+            rows[-1] += map(_block, blocks)
     return [
         _warning(content.bias),
         _tiles([tile for tile in content.tiles if tile.leads]),
