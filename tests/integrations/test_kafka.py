@@ -167,6 +167,17 @@ def test_offsets_lost_to_retention_while_it_runs(broker, monkeypatch):
         assert sample(monitor, "source_lost_offsets_total", source=url) == topic(monitor)["lost"] > 3
 
 
+def test_a_partition_that_ends_before_the_committed_offset(broker, db, caplog):
+    url = broker.send("anew", [event()] * 3, partition=0)
+    answer("monitor", url, *FIELDS, "--db", db)
+    with watch(db=db) as monitor:
+        (key,) = (key for key in monitor._positions if key.endswith("/anew/0"))
+        monitor._take([], {key: {"offset": 1000, "lost": 0}}, None)
+    assert run("monitor", url, *FIELDS, "--db", db).exit_code == 0
+    assert (read(db).count, status(db)["gaps"]) == (6, 1)
+    assert "made anew" in logged(caplog, "warning")[0]["message"]
+
+
 def test_a_topic_and_partitions_that_appear_later(broker, impatient, monkeypatch):
     """The mock cannot add partitions, so two are left out of its answers for a while."""
     survey, hidden = kafka_survey.Surveyor._survey, {2, 3}

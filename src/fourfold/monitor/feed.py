@@ -10,7 +10,6 @@ from fourfold.monitor.events.parsing import Parsed
 from fourfold.monitor.service import Monitor
 from fourfold.monitor.sources.merge import Lane, Merge
 from fourfold.monitor.sources.opening import Names, key_of
-from fourfold.monitor.sources.source import UNNAMED
 
 if TYPE_CHECKING:
     from fourfold.monitor.sources.kafka import Topic
@@ -36,12 +35,12 @@ class _Feed:
         self._gaps = 0
         positions = dict(monitor._positions)
         for at, name in enumerate(names.files):
-            source, took_over = names.open(name, positions, self._settings.reader)
+            source, former = names.open(name, positions, self._settings.reader)
             stack.callback(source.close)
             self._lanes[key_of(name)] = Lane(name, source, (0, at), self._settings)
-            if took_over:
-                monitor._rename_position(UNNAMED, key_of(name))
-                del positions[UNNAMED]
+            if former is not None:
+                monitor._rename_position(former, key_of(name))
+                del positions[former]
         for url in names.topics:
             from fourfold.monitor.sources import kafka
 

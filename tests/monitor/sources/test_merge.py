@@ -119,6 +119,14 @@ def test_files_may_join_leave_and_move():
     assert counted(write("new/a.jsonl", [event(t=3)]), write("new/b.jsonl", [event()], "a")) == (9, 0)
 
 
+def test_a_rotated_file_that_is_finished_by_name_is_not_read_again():
+    assert counted(write("a.log", [event(t=1)] * 3)) == (3, 0)
+    os.rename(write("a.log", [event(t=2)] * 2, "a"), "a.log.1")
+    assert [counted("a.log.1"), counted(write("a.log", [event(t=3)]))] == [(5, 0), (6, 0)]
+    shutil.copy("a.log", "b.log")
+    assert [counted("b.log"), counted("a.log")] == [(6, 0), (6, 0)]
+
+
 def test_the_unnamed_position_of_version_1_goes_to_its_file():
     a, b = write("a.jsonl", [event(t=1)] * 3), write("b.jsonl", [event(t=2)] * 4)
     with open(a, "rb") as file, watch(db="db") as monitor:

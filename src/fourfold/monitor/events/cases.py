@@ -105,7 +105,7 @@ class CaseJoin(Join):
                 elif self._settles:
                     label[_TRUTH], label[_WEIGHT] = truth, label[_WEIGHT] if weight is None else weight
             if pred is not None:
-                new = [id, bucket, model or "", pred, key, weight, 0]
+                new: list[Any] = [id, bucket, model or "", pred, key, weight, 0]
                 own[new[2]] = held[id][new[2]] = changed[id, new[2]] = new
                 unsettled.append(new)
                 fresh.append(row)

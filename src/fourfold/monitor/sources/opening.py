@@ -52,21 +52,22 @@ class Names:
         """Whether there is just one log or pipe, whose order is that in which things happened."""
         return not self.topics and len(self.files) == 1 and not _is_table(self.files[0])
 
-    def open(self, name: str, positions: Mapping[str, Any], reader: EventReader) -> tuple[Source, bool]:
-        """The source, and whether it has taken over the unnamed position."""
+    def open(self, name: str, positions: Mapping[str, Any], reader: EventReader) -> tuple[Source, str | None]:
+        """The source, and the other name whose position it has taken over, if any."""
         if name == "-":
-            return Pipe(os.dup(sys.stdin.fileno()), "standard input"), False
+            return Pipe(os.dup(sys.stdin.fileno()), "standard input"), None
         if _is_pipe(name):
-            return Pipe(os.open(name, os.O_RDONLY | os.O_NONBLOCK), name), False
+            return Pipe(os.open(name, os.O_RDONLY | os.O_NONBLOCK), name), None
         claimed = set(map(key_of, self.files))
         others = {key: position for key, position in positions.items() if key not in claimed}
         if name not in self._logs:
             from fourfold.monitor.sources.table import Table
 
-            return Table(name, positions.get(key_of(name)), others.values(), reader), False
-        key = key_of(name) if key_of(name) in positions else self._former_key(Path(name), others)
-        position = None if key is None else positions[key]
-        return Log(name, position, follow=self.follow, resumable=self._resumable), key == UNNAMED
+            return Table(name, positions.get(key_of(name)), others.values(), reader), None
+        former = None if key_of(name) in positions else self._former_key(Path(name), others)
+        position = positions.get(key_of(name) if former is None else former)
+        is_copy = former and position and holder({Path(former): 0}, position)
+        return Log(name, position, follow=self.follow, resumable=self._resumable), None if is_copy else former
 
     def _check(self, name: str, db: str | None) -> object:
         """What tells a file from others, whatever it is called."""
