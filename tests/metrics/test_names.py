@@ -172,8 +172,10 @@ def test_intervals_cover():
     rng = np.random.default_rng(0)
     truth = sample(1_000_000, rng).compute(*names, "normalized_entropy")
     samples = [sample(500, rng) for _ in range(40)]
+    # The largest gap may be in the top bin, which has 1 row in 100. No true interval from 5 rows is narrow.
+    larger = [sample(2000, rng) for _ in range(40)]
     for name, value in truth.items():
-        low, high = np.array([scores.interval(name) for scores in samples]).T
+        low, high = np.array([scores.interval(name) for scores in (larger if name == "mce" else samples)]).T
         assert np.sum((low <= value) & (value <= high)) >= 34, name
         assert np.median(high - low) < 0.5, name
 
