@@ -17,7 +17,16 @@ from fourfold.monitor import service, status, store
 from fourfold.monitor.sources import log_file
 
 log_file.BLOCK, service.COMMIT_SECONDS, service.LOOK_SECONDS = 4096, 0, math.inf
-connect = store._connect
+connect, commit = store._connect, service.Monitor._commit
+
+
+def commit_and_be_due_again(monitor, last=False):
+    """Slow commits are spaced out, so on a busy machine most runs would die before their first."""
+    commit(monitor, last)
+    monitor._next_commit = 0.0
+
+
+service.Monitor._commit = commit_and_be_due_again
 
 
 def run(statements, delay):
