@@ -57,7 +57,7 @@ def test_every_interval_has_width_and_holds_the_estimate(m):
         value, (low, high) = cm.compute(name)[name], cm.interval(name)
         if math.isnan(value):
             assert math.isnan(low) and math.isnan(high)
-        elif name.startswith("prevalence_m"):  # One over the number of classes, whatever the rows are.
+        elif name.startswith(("prevalence_m", "selection_rate_m")):  # Always one over the classes.
             assert low <= value <= high
         else:
             assert low <= value <= high and low < high, name

@@ -9,8 +9,8 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
+import fourfold.accumulators.interface as interface
 from fourfold import InputError, compare
-from fourfold.accumulators import interface
 from fourfold.cli.options import option, warn
 from fourfold.metrics.disparities import underlying
 from fourfold.metrics.names import parse, split_name

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+import fourfold.accumulators.interface as interface
 from fourfold import InputError, Windowed
-from fourfold.accumulators import interface
 from fourfold.accumulators.interface import Leaf, Reference
 from fourfold.inputs.times import as_datetime
 from fourfold.monitor import reduction

@@ -1,17 +1,19 @@
 """Files and data frames in, a filled accumulator out."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fourfold._errors import InputError, needs_extra
-from fourfold.accumulators.base import A
+
+if TYPE_CHECKING:  # The interface loads every accumulator, which `import fourfold` should not pay for.
+    from fourfold.accumulators.interface import A
 
 MOST_WORKERS = 1024
 
 
 def evaluate(
     source: Any,
-    template: A,
+    template: "A",
     *,
     y_true: str | Sequence[str],
     y_pred: str | Sequence[str],
@@ -21,7 +23,7 @@ def evaluate(
     group: str | None = None,
     workers: int = 1,
     sheet: str | None = None,
-) -> A:
+) -> "A":
     """Count the rows of files, a table or a query into a new accumulator with the settings of `template`.
 
     `source` is a path, URL, glob, folder or list of CSV, TSV, JSON, Parquet, Arrow or xlsx files or Delta

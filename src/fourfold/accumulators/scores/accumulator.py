@@ -379,7 +379,9 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
             raise InputError(f'{name} needs probabilities. Count with kind="probability" or "logit"')
         with self._lock:
             if label is not None and self._form() == "multiclass":
-                raise InputError(f"{name} covers all the classes together. Name no class")
+                raise InputError(
+                    f"{name} covers all the classes together. Name no class, by label= or in [ ]"
+                )
             store, chosen = self._current(), slice(None) if label is None else [self._column(label)]
             sums = store.losses(parts, chosen)
             if name != "normalized_entropy":

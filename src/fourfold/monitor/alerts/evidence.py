@@ -226,7 +226,9 @@ def from_interval(rule: Rule, value: float, interval: tuple[float, float]) -> fl
 
 
 def _counts(outcomes: Array) -> Counts:
-    return Counts(*(outcomes[..., at] for at in (TP, FP, FN)), outcomes[..., TN] + outcomes[..., MIXED_UP])
+    return Counts(
+        outcomes[..., TP], outcomes[..., FP], outcomes[..., FN], outcomes[..., TN] + outcomes[..., MIXED_UP]
+    )
 
 
 @cache

@@ -50,7 +50,9 @@ class Outcomes:
             )
             right = truth == pred
         index = flagged.view(np.uint8) * 4 + positive.view(np.uint8) * 2 + right
-        return _CELLS.take(index if self._ignore is None else index + 8 * self._is(truths, self._ignore))
+        return np.asarray(
+            _CELLS.take(index if self._ignore is None else index + 8 * self._is(truths, self._ignore))
+        )
 
     def _decided(self, preds: Any) -> Any:
         if isinstance(preds, Column) or preds.ndim == 1:
@@ -66,7 +68,7 @@ class Outcomes:
 
     def _is(self, labels: Any, wanted: Label | None) -> Array:
         if isinstance(labels, Column):
-            return np.array([name == wanted for name in self._names(labels)]).take(labels.values)
+            return np.asarray(np.array([name == wanted for name in self._names(labels)]).take(labels.values))
         return np.zeros(len(labels), bool) if wanted is None else np.asarray(labels == wanted)
 
     def _names(self, labels: Any) -> list[str]:
