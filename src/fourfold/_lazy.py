@@ -1,18 +1,13 @@
 """Public names whose modules load on first use, so that a process starts with only what it needs."""
 
 import importlib
-import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
-# Threads that enter a package by different modules can deadlock on Python's own locks, one for each module.
-_importing = threading.RLock()
+from fourfold._locks import new_lock
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_importing.acquire, after_in_parent=_importing.release, after_in_child=_importing.release
-    )
+# Threads that enter a package by different modules can deadlock on Python's own locks, one for each module.
+_importing = new_lock()
 
 
 def lazy_names(

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self, TypeVar
 from numpy import ndarray
 
 from fourfold._errors import InputError, MergeError, StateError, show
+from fourfold._locks import new_lock
 from fourfold._types import Array, Label, Traits
-from fourfold.accumulators.engine.change import Change, new_lock
+from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.events import LONGEST, EventQueues
 from fourfold.accumulators.engine.part_table import Axis
 from fourfold.accumulators.engine.planning import MOST_ROWS

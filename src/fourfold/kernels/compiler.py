@@ -1,9 +1,7 @@
 """Compiles kernels on first use, so that importing fourfold does not import numba."""
 
 import contextlib
-import os
 import re
-import threading
 import types
 import zlib
 from collections.abc import Callable
@@ -12,17 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fourfold._locks import new_lock
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ARGUMENT = re.compile(r"(const )?(strided )?(\w+)(\[[:,]+\])?")
 _unregistered: list[tuple[Callable[..., Any], str]] = []
-_compiling = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would inherit numba's lock, held for ever.
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
+_compiling = new_lock()  # A child forked in the middle of a compilation would inherit numba's lock, held.
 
 
 class Kernel(dict[Any, Callable[..., Any]]):

@@ -1,8 +1,5 @@
-"""Changes that are whole or absent, also under Ctrl-C and across a fork."""
+"""Changes that are whole or absent, also under Ctrl-C."""
 
-import os
-import threading
-import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -26,33 +23,3 @@ class Change(list[Callable[[], object]]):
 
     def commit(self) -> None:
         deque(map(call, self), 0)
-
-
-_locks: set["weakref.ref[Any]"] = set()
-_held_for_fork = threading.local()
-
-
-def new_lock() -> threading.RLock:
-    """A lock that a fork waits for, so that the child inherits neither half a change nor a dead holder."""
-    lock = threading.RLock()
-    _locks.add(weakref.ref(lock, _locks.discard))
-    return lock
-
-
-def _before_fork() -> None:
-    held = _held_for_fork.locks = {}
-    while waiting := [lock for ref in list(_locks) if (lock := ref()) is not None and id(lock) not in held]:
-        for lock in waiting:
-            if not lock.acquire(timeout=0.1):  # Its holder may be waiting for one of ours.
-                _after_fork()
-                lock.acquire()
-            held[id(lock)] = lock
-
-
-def _after_fork() -> None:
-    while _held_for_fork.locks:
-        _held_for_fork.locks.popitem()[1].release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
