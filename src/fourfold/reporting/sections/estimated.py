@@ -72,7 +72,11 @@ def findings(moment: Moment) -> Findings:
         gaps = []
         for name, (value, ends) in found.items() if leaf.count * min(share, 1 - share) >= _FEWEST else ():
             measured = interface.measure(leaf, name)
-            if ends is not None and abs(measured - value) >= _MATTERS and not ends[0] <= measured <= ends[1]:
+            if ends is None or abs(measured - value) < _MATTERS or ends[0] <= measured <= ends[1]:
+                continue
+            # Near 0 or 1, few positives give longer tails than the estimate's ends allow for.
+            low, high = (measured, measured) if moment.whole.weighted else leaf.interval(name)
+            if high < ends[0] or low > ends[1]:
                 gaps.append((abs(measured - value), name, measured, value))
         if gaps:
             _, name, measured, value = max(gaps)
