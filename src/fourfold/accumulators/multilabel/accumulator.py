@@ -1,20 +1,20 @@
 """`MultiLabel`: rows that have any number of labels each."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set, Sized
+from collections.abc import Callable, Iterable, Mapping, Set, Sized
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
-from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.engine.state import State
-from fourfold.accumulators.methods import PerClassMethods, per_class
+from fourfold.accumulators.methods import per_class
 from fourfold.accumulators.multilabel.label_counts import LabelCounts
 from fourfold.accumulators.named_classes import named_classes
+from fourfold.accumulators.per_class_leaf import PerClassLeaf
 from fourfold.accumulators.renaming import Renaming
 from fourfold.inputs.indicators import indicator_rules
 from fourfold.inputs.labels.rules import label_list, threshold_setting, unboxed
@@ -26,7 +26,7 @@ from fourfold.metrics.names import Metric
 _WHOLE_ROWS = ("subset_accuracy", "accuracy", "error_rate")
 
 
-class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
+class MultiLabel(PerClassLeaf, stored_as="MultiLabel"):
     """Counts rows that have a set of true labels and a set of predicted ones.
 
     Rows that are a `set` or `frozenset` name their labels. Anything else is a matrix of zeros and ones with
@@ -116,17 +116,6 @@ class MultiLabel(PerClassMethods, Leaf, stored_as="MultiLabel"):
 
     def _default_names(self) -> tuple[str, ...]:
         return ("accuracy", "hamming_loss", "precision_macro", "recall_macro", "f1_macro")
-
-    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
-        return [self._per_class(metric, None, fill) for metric in metrics]
-
-    def _per_class(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None) -> Any:
-        with self._lock:
-            values = self._values(self._store(), 1, metric, fill, False, labels)[0]
-        return values if metric.average is None else float(values)
-
-    def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
-        return self._per_class(metric, labels, None)
 
     @np.errstate(all="ignore")
     def _values(

@@ -7,8 +7,7 @@ import numpy as np
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array
-from fourfold.accumulators.base import Leaf
-from fourfold.accumulators.methods import PerClassMethods
+from fourfold.accumulators.per_class_leaf import PerClassLeaf
 from fourfold.accumulators.spans.layout import SequenceLayout
 from fourfold.accumulators.spans.tags import Tagging
 from fourfold.accumulators.spans.type_counts import TypeCounts
@@ -20,7 +19,7 @@ from fourfold.metrics.names import Metric
 _WITHOUT_NEGATIVES = Counts(*np.array([1, 1, 1, np.nan]))
 
 
-class Spans(PerClassMethods, Leaf, stored_as="Spans"):
+class Spans(PerClassLeaf, stored_as="Spans"):
     """Counts entities, each of which is right only with its type and both its ends. A row is a sequence.
 
     It takes lists of tags, or padded arrays of ids with ids or logits as `y_pred`. A metric with no average
@@ -80,17 +79,6 @@ class Spans(PerClassMethods, Leaf, stored_as="Spans"):
 
     def _entities(self) -> tuple[Sequence[str], Counts]:
         return self.labels, self.counts()
-
-    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
-        return [self._per_class(metric, None, fill) for metric in metrics]
-
-    def _per_class(self, metric: Metric, labels: Iterable[Any] | None, fill: float | None) -> Any:
-        with self._lock:
-            values = self._values(self._store(), 1, metric, fill, False, labels)[0]
-        return values if metric.average is None else float(values)
-
-    def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
-        return self._per_class(metric, labels, None)
 
     @np.errstate(all="ignore")
     def _values(
