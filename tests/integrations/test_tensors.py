@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 import sklearn.metrics as sk
 import torch
@@ -131,3 +132,11 @@ def test_forked_workers_after_the_parent_has_used_threads():
         ff.set_threads(None)
     assert (sum(tables).count, sum(tables).accuracy(), sum(scores).roc_auc()) == (6_000_000, 1 / 3, 0)
     assert torch.get_num_threads() == threads
+
+
+def test_predictions_are_counted_from_a_tensor():
+    chances = np.random.default_rng(0).random(500)
+    acc = ff.Predictions(ff.Scores()).update(None, torch.from_numpy(np.c_[1 - chances, chances]))
+    assert acc.compute("selection_rate", "mean_score") == pytest.approx(
+        {"selection_rate": (chances >= 0.5).mean(), "mean_score": chances.mean()}
+    )

@@ -3,7 +3,6 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.special import expit
 
 import fourfold as ff
@@ -17,7 +16,7 @@ P, LOGITS = RNG.random(500), RNG.normal(size=(500, 3))
     [
         (ff.Scores(), P, (P >= 0.5).mean(), P.mean()),
         (ff.Scores(), P[:, None].tolist(), (P >= 0.5).mean(), P.mean()),
-        (ff.Scores(), torch.from_numpy(np.c_[1 - P, P]), (P >= 0.5).mean(), P.mean()),
+        (ff.Scores(), np.c_[1 - P, P], (P >= 0.5).mean(), P.mean()),
         (ff.Scores(["spam", "ham"], positive="spam"), np.c_[1 - P, P], (P <= 0.5).mean(), 1 - P.mean()),
         (ff.Scores(positive="spam", thresholds=0.9), pd.Series(P), (P >= 0.9).mean(), P.mean()),
         (ff.Scores([0, 1, 255], ignore=255), P, (P >= 0.5).mean(), P.mean()),
