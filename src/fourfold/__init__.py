@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from fourfold._errors import InputError, MergeError, StateError
 from fourfold._lazy import lazy_names
-from fourfold.accumulators.base import Accumulator, from_bytes, load, merge
+from fourfold.accumulators.base import Accumulator, merge
 from fourfold.accumulators.confusion import Confusion
+from fourfold.accumulators.loading import from_bytes, load
 from fourfold.accumulators.outcomes import outcomes
 from fourfold.kernels.threads import set_threads
 from fourfold.reporting import report

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fourfold as ff
+from fourfold.accumulators.descriptions import TYPES
 from fourfold.monitor import Monitor, read
 from tests import docs
 from tests.laws import Laws
@@ -19,7 +20,7 @@ def _defined():
     [recipe] = docs.examples(docs.ROOT / "docs" / "architecture.md")
     exec(recipe, RECIPE)
     yield
-    del ff.Accumulator._types["Agreement"]
+    del TYPES["Agreement"]
 
 
 RECIPE = {}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fourfold as ff
+from fourfold.accumulators.descriptions import TYPES
 from fourfold.state.format import VERSION
 
 FROZEN = Path(__file__).parents[1] / "frozen"
@@ -89,7 +90,7 @@ def test_a_frozen_pickle_opens(version):
 def test_every_accumulator_is_frozen():
     for name in ff.__all__:
         getattr(ff, name)  # A class is known once its module is loaded.
-    assert {type(make()) for make in CASES.values()} == set(ff.Accumulator._types.values())
+    assert {type(make()) for make in CASES.values()} == set(TYPES.values())
 
 
 if __name__ == "__main__":

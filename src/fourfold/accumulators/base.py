@@ -2,33 +2,33 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from numpy import ndarray
 
-from fourfold._errors import InputError, MergeError, StateError, show
+from fourfold._errors import MergeError, show
 from fourfold._locks import new_lock
-from fourfold._types import Array, Label, Traits
+from fourfold.accumulators.descriptions import TYPES, build, require_alike
 from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.events import LONGEST, EventQueues
 from fourfold.accumulators.engine.part_table import Axis
 from fourfold.accumulators.engine.planning import MOST_ROWS
-from fourfold.accumulators.engine.reader import Reader, ScoreForm
+from fourfold.accumulators.engine.reader import Reader
 from fourfold.accumulators.engine.state import State
-from fourfold.accumulators.engine.store import Store
+from fourfold.accumulators.loading import from_bytes
 from fourfold.accumulators.renaming import Renaming
 from fourfold.inputs.containers.adapters import OPENERS
 from fourfold.inputs.forms import Unplanned
-from fourfold.inputs.indicators import IndicatorLayout
-from fourfold.inputs.labels.rules import LabelRules
-from fourfold.inputs.layout import Layout
 from fourfold.inputs.plan import Example
-from fourfold.metrics.formulas import Counts, fill_setting
+from fourfold.metrics.formulas import fill_setting
 from fourfold.metrics.intervals import level_setting
 from fourfold.metrics.names import Metric, expand, is_for_every_class, parse
 from fourfold.state import files
-from fourfold.state.format import decode, encode, require, version_of
+from fourfold.state.format import encode
+
+if TYPE_CHECKING:
+    from fourfold.accumulators.leaf import Leaf
 
 A = TypeVar("A", bound="Accumulator")
 
@@ -39,7 +39,6 @@ SEVERAL_BUCKETS = "slice limit"
 class Accumulator(ABC):
     """The calls that every accumulator has. It is public for type annotations, not for subclassing."""
 
-    _types: ClassVar[dict[str, type["Accumulator"]]] = {}
     _stored_as: ClassVar[str]
     _axes: tuple[Axis, ...] = ()
     """One for each wrapper, outermost first."""
@@ -49,7 +48,7 @@ class Accumulator(ABC):
     def __init_subclass__(cls, stored_as: str | None = None) -> None:
         super().__init_subclass__()
         if stored_as is not None:
-            cls._types[stored_as], cls._stored_as = cls, stored_as
+            TYPES[stored_as], cls._stored_as = cls, stored_as
 
     def __init__(self) -> None:
         """Subclasses call this last."""
@@ -204,7 +203,7 @@ class Accumulator(ABC):
         while "template" in inner["settings"]:
             inner = inner["settings"]["template"]
         inner["settings"] |= changes
-        new: Any = _build(description)
+        new = build(description)
         traits = {
             noun: value for noun, value in old.traits.items() if noun not in ("labels", "negative labels")
         }
@@ -226,7 +225,7 @@ class Accumulator(ABC):
             ours = self._settled()
             if self._reader is not other._reader:  # Copies share it.
                 loose = SEVERAL_BUCKETS in ours.traits | theirs.traits
-                _require_alike(self._description(), other._description(), ["max_slices"] * loose)
+                require_alike(self._description(), other._description(), ["max_slices"] * loose)
             for noun, value in theirs.traits.items():
                 if ours.traits.get(noun, value) != value:
                     raise MergeError(
@@ -316,131 +315,12 @@ class Accumulator(ABC):
         """The accumulator itself, settled, or a wrapper's total, perhaps only for metrics of some bases."""
 
 
-class Leaf(Accumulator):
-    """An accumulator that says how rows are counted, and computes metrics from the counts.
-
-    Its underscore methods take no lock, and find the state settled.
-    """
-
-    _rules: LabelRules
-    _multilabel = False
-    _most_rows = 2**63 - 1
-
-    @property
-    def _leaf(self) -> "Leaf":
-        return self
-
-    def _overall(self, bases: Collection[str] | None = None) -> "Leaf":
-        self._settled()
-        return self
-
-    def _layout(self) -> Layout:
-        """How the arguments of a call are read as rows."""
-        if self._multilabel:
-            return IndicatorLayout(self._rules, self._score_form() is not None)
-        return Layout(self._rules)
-
-    @abstractmethod
-    def _new_store(self, wrapped: bool) -> Store: ...
-
-    @abstractmethod
-    def _default_names(self) -> tuple[str, ...]: ...
-
-    @abstractmethod
-    def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
-        """`fill` stands for 0/0."""
-
-    @abstractmethod
-    def _interval(self, metric: Metric, level: float) -> tuple[float, float]: ...
-
-    def _expanded(self, names: Iterable[str]) -> tuple[str, ...]:
-        """With one name for each class in the place of those such as "recall[*]"."""
-
-        def classes(metric: Metric) -> Sequence[Label]:
-            if not (found := self._named_classes(metric)):  # A metric that it lacks is refused all the same.
-                self._compute([metric], None)
-            return found
-
-        return expand(names, classes)
-
-    # What a leaf may also answer. The defaults say that it cannot.
-
-    def _named_classes(self, metric: Metric) -> Sequence[Label]:
-        """The classes that "[*]" stands for in a name of this metric."""
-        raise InputError(f"a {type(self).__name__} has no {metric.name} for each class. Drop [*]")
-
-    def _relabelled(
-        self, renaming: Renaming, state: State
-    ) -> tuple[dict[str, Any], Callable[[Any, Traits], Store] | None]:
-        """The settings that change, for a private state of this leaf or of a wrapper of it.
-
-        Unless the counts stay as they are, also what moves them into an empty store with those settings.
-        """
-        raise InputError(f"a {type(self).__name__} cannot rename its classes. Count with the names you want")
-
-    def _class_counts(self, store: Any, parts: int, metric: Metric) -> Counts | None:
-        """For all the parts of a store, the counts of the one class that a metric names."""
-        return None
-
-    def _score_form(self) -> ScoreForm | None:
-        """What the settings say of predictions, if that they are scores."""
-        return None
-
-    def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
-        """As the metric's method, but with no warning."""
-        return self._compute([metric], None)[0]
-
-    def _entities(self) -> tuple[Sequence[str], Counts] | None:
-        """The types of entity and the counts of each, where a row may hold any number of entities."""
-        return None
-
-    def _predicted(self) -> Any:
-        """What counts the predictions: the leaf itself, unless it has no truth and holds another for that."""
-        return self
-
-    def _decisions(self) -> Any:
-        """A `Confusion` or `MultiLabel` that answers for the metrics of per-class counts."""
-        return None
-
-    def _values(
-        self, store: Any, parts: int, metric: Metric, fill: float | None, warn: bool
-    ) -> "Array | None":
-        """A metric of all the parts of a wrapper's store at once."""
-        return None
-
-    def _outcomes(self, store: Any, parts: int, positive: Label | None) -> tuple[Array, Array, Counts] | None:
-        """Likewise the amount of rows that are right, of all rows, and one class's counts."""
-        return None
-
-
 @functools.lru_cache(256)
 def _request(names: tuple[str, ...]) -> tuple[tuple[Metric, ...], frozenset[str] | None]:
     """The metrics, or none if they depend on the state; and their bases, or None for all."""
     metrics = tuple(map(parse, expand(names, lambda metric: [0])))
     bases = frozenset(metric.definition.basis for metric in metrics)
     return () if any(map(is_for_every_class, names)) else metrics, bases or None
-
-
-def _require_alike(ours: dict[str, Any], theirs: dict[str, Any], but: Collection[str] = ()) -> None:
-    if ours["type"] != theirs["type"]:
-        raise MergeError(
-            f"cannot merge a {ours['type']} with a {theirs['type']}. Start both from one template"
-        )
-    for name, value in ours["settings"].items():
-        other = theirs["settings"][name]
-        if name == "template":
-            _require_alike(value, other)
-        elif value != other and name not in but:
-            if isinstance(value, list) and isinstance(other, list) and value[:6] == other[:6]:
-                at = next(
-                    (i for i, pair in enumerate(zip(value, other, strict=False)) if pair[0] != pair[1]), None
-                )
-                at = min(len(value), len(other)) if at is None else at
-                name, value, other = f"{name}[{at}:]", value[at:], other[at:]
-            raise MergeError(
-                f"cannot merge: {name} is {show(value)} in one and {show(other)} in the other. "
-                "Start both from one template"
-            )
 
 
 def merge(accumulators: Iterable[A]) -> A:
@@ -458,56 +338,3 @@ def merge(accumulators: Iterable[A]) -> A:
     if total is None:
         raise MergeError("there is nothing to merge. Pass at least one accumulator, such as template.empty()")
     return total
-
-
-def from_bytes(data: bytes | bytearray | memoryview) -> Any:
-    """The accumulator that `to_bytes` encoded. Nothing in the data is unpickled or run.
-
-    >>> import fourfold as ff
-    >>> ff.from_bytes(ff.Confusion().update([0, 1], [0, 0]).to_bytes()).accuracy()
-    0.5
-    """
-    if not isinstance(data, bytes):
-        data = memoryview(data).tobytes()
-    try:
-        description, dump = decode(data)
-        accumulator = _build(description)
-        traits = description["traits"]
-        require(all(type(value) in (int, str) for value in traits.values()), "its traits are malformed")
-        require(accumulator._state.traits.items() <= traits.items(), "its traits contradict its settings")
-        accumulator._state.traits = traits
-        if version_of(data) == 1:
-            from fourfold.state import format1
-
-            dump = format1.migrate(description, dump)
-        accumulator._state.restore(dump)
-    except StateError:
-        raise
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        require(False, f"its header is malformed ({type(error).__name__}: {error})")
-    return accumulator
-
-
-from_bytes.__module__ = "fourfold"  # Pickles name this function, so they must not depend on the layout.
-
-
-def _build(description: dict[str, Any]) -> Accumulator:
-    import fourfold
-
-    if description["type"] in fourfold.__all__:
-        getattr(fourfold, description["type"])  # A class is known once its module is loaded.
-    kind: Any = Accumulator._types.get(description["type"])
-    if kind is None:
-        raise StateError(f"this release has no accumulator {show(description['type'])}. Upgrade fourfold")
-    settings = dict(description["settings"])
-    if "template" in settings:
-        settings["template"] = _build(settings["template"])
-    return kind(**settings)  # type: ignore[no-any-return]
-
-
-def load(path: files.PathLike) -> Any:
-    """The accumulator that `save` wrote to a file."""
-    try:
-        return from_bytes(files.read_state(path))
-    except StateError as error:
-        raise StateError(f"{path}: {error}") from None

@@ -13,11 +13,11 @@ from fourfold._errors import InputError, MergeError
 from fourfold._types import Array, Label
 from fourfold.accumulators.base import A as A
 from fourfold.accumulators.base import Accumulator as Accumulator
-from fourfold.accumulators.base import Leaf as Leaf
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.engine.part_table import PartTable
 from fourfold.accumulators.engine.reader import ScoreForm as ScoreForm
 from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.leaf import Leaf as Leaf
 from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.parts import Parts as Parts
 from fourfold.accumulators.predictions import accumulator as predictions
@@ -28,7 +28,7 @@ from fourfold.accumulators.sampling.comparison import Comparison as Comparison
 from fourfold.accumulators.sampling.sample import Sample as Sample
 from fourfold.accumulators.sampling.worst import worst_first as worst_first
 from fourfold.accumulators.scores import Scores
-from fourfold.accumulators.scores.accumulator import WIDE_BOUNDS as WIDE_BOUNDS
+from fourfold.accumulators.scores.measures import WIDE_BOUNDS as WIDE_BOUNDS
 from fourfold.accumulators.wrappers.key_axis import field_names, slices_of
 from fourfold.accumulators.wrappers.time_axis import TimeAxis
 from fourfold.accumulators.wrappers.windowed import Windowed
@@ -159,18 +159,18 @@ class Ranking:
 
     def __init__(self, scores: Scores) -> None:
         self.scores, self.kind = scores, scores._own.kind
-        self.form = scores._form()
+        self.form = scores._classes().form
         """"binary", "multiclass" or "multilabel"."""
 
     def column(self, label: Any) -> int:
-        return self.scores._column(label)
+        return self.scores._classes().column(label)
 
     def bins(self, label: Any = None) -> Bins:
         return self.scores._curve(label)[0]
 
     def calibration(self, label: Any = None) -> Array:
         """For each calibration bin its negatives, its positives and the sum of its probabilities."""
-        return self.scores._losses("ece", label).bins
+        return self.scores._calibration_bins(label)
 
 
 def ranking(leaf: Leaf) -> Ranking | None:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fourfold._types import Array, Label, Traits
-from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.engine.change import Change
 from fourfold.accumulators.engine.part_table import COUNTED, WEIGHTED
 from fourfold.accumulators.engine.state import State, move_of
 from fourfold.accumulators.engine.store import Store
+from fourfold.accumulators.leaf import Leaf
 from fourfold.metrics.formulas import Counts
 from fourfold.metrics.names import Metric, parse
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fourfold.accumulators.base import Leaf
+from fourfold.accumulators.leaf import Leaf
 from fourfold.accumulators.methods import PerClassMethods
 from fourfold.metrics.names import Metric
 

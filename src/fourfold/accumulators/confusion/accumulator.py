@@ -9,12 +9,12 @@ import numpy as np
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array, Label, Traits
-from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.confusion.matrices import AUTO_MATRIX, Matrices, Settings
 from fourfold.accumulators.confusion.summary import Summary, mean_ratios
 from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.leaf import Leaf
 from fourfold.accumulators.methods import PerClassMethods
 from fourfold.accumulators.named_classes import named_classes
 from fourfold.accumulators.renaming import Renaming

@@ -5,10 +5,11 @@ from typing import Any
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
-from fourfold.accumulators.base import Accumulator, Leaf
+from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.leaf import Leaf
 from fourfold.accumulators.predictions.layout import UnlabelledLayout
 from fourfold.accumulators.predictions.reference import Reference, distribution
 from fourfold.accumulators.predictions.store import Unlabelled

@@ -8,9 +8,10 @@ import numpy as np
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
-from fourfold.accumulators.base import Accumulator, Leaf
+from fourfold.accumulators.base import Accumulator
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.engine.part_table import WEIGHTED
+from fourfold.accumulators.leaf import Leaf
 from fourfold.accumulators.scores import Scores
 from fourfold.accumulators.scores.settings import FLOAT32
 from fourfold.metrics import drift
@@ -45,8 +46,8 @@ def distribution(leaf: Leaf) -> Distribution:
         reading = {"the accumulator": type(own).__name__, "kind": settings.get("kind")}
         reading["threshold"] = settings.get("threshold")
         if isinstance(own, Scores):
-            reading["the number of scores in a row"] = own._width()
-            bins = own._curve(None)[0] if own._form() == "binary" else None
+            reading["the number of scores in a row"] = own._classes().width
+            bins = own._curve(None)[0] if own._classes().form == "binary" else None
         if bins is not None or reading["threshold"] is not None:
             reading["the positive class"] = str(own.positive)  # A stream holds as text what a file may not.
         tp, fp, _, _ = counted.counts()

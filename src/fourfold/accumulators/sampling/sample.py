@@ -9,9 +9,9 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.engine.part_table import COUNTED, ONLY, WEIGHTED
 from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.leaf import Leaf
 from fourfold.accumulators.parts import Parts, total_of
 from fourfold.accumulators.sampling.complements import complements
 from fourfold.accumulators.wrappers.key_axis import slices_of

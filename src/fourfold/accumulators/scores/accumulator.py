@@ -1,7 +1,6 @@
 """`Scores`: ranking, thresholds and calibration, from a sketch of the scores."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Never, cast
 
@@ -9,25 +8,22 @@ import numpy as np
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array, Label
-from fourfold.accumulators.base import Leaf
 from fourfold.accumulators.confusion import Confusion
 from fourfold.accumulators.engine.part_table import WEIGHTED
 from fourfold.accumulators.engine.reader import ScoreForm
 from fourfold.accumulators.engine.state import State
+from fourfold.accumulators.leaf import Leaf
 from fourfold.accumulators.methods import PerClassMethods, average_setting
-from fourfold.accumulators.named_classes import named_classes
 from fourfold.accumulators.renaming import Renaming
+from fourfold.accumulators.scores.classes import Classes
+from fourfold.accumulators.scores.measures import Measures
 from fourfold.accumulators.scores.score_sums import ScoreSums
 from fourfold.accumulators.scores.settings import FLOAT32, Settings
-from fourfold.inputs.labels.rules import implied_positive, label_list, label_setting, threshold_setting
-from fourfold.inputs.labels.vocabulary import Vocabulary, as_array
+from fourfold.inputs.labels.rules import threshold_setting
 from fourfold.metrics import calibration, ranking, thresholds
-from fourfold.metrics.calibration import Losses
 from fourfold.metrics.formulas import Counts
-from fourfold.metrics.intervals import UNDEFINED, WEIGHTS, unsupported
 from fourfold.metrics.names import Metric, parse
 
-WIDE_BOUNDS = 0.01
 _OWN = ("ranking", "calibration")
 _INSTEAD = {
     "top_k": ", since it keeps no ranks within a row. Count top-k accuracy with Confusion(top_k=...)",
@@ -109,98 +105,37 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
     def labels(self) -> tuple[Label, ...]:
         """The class of each column. For binary scores it is (0, 1): the rest, and the positive class."""
         with self._lock:
-            return (0, 1) if self._form() == "binary" else tuple(self._classes().labels.tolist())
+            return self._classes().labels
 
     @property
     def positive(self) -> Label | None:
         """The class that the binary metrics are about, if there is one."""
         with self._lock:
-            return None if self._multilabel else self._rules.positive_among(self._classes())
+            return self._classes().positive
 
-    def _form(self) -> str:
-        return "multilabel" if self._multilabel else "binary" if self._width() == 1 else "multiclass"
+    def _classes(self) -> Classes:
+        return Classes(self._own, cast(ScoreSums, self._state.store).columns)
 
-    def _width(self) -> int:
-        """The number of columns, or before the first row the likeliest."""
-        return self._columns or self._own.likeliest_columns()
+    def _measures(self) -> Measures:
+        state = self._settled()
+        return Measures(self._own, cast(ScoreSums, state.store), FLOAT32 in state.traits)
 
-    @property
-    def _columns(self) -> int:
-        """1 for binary scores, and 0 until a row is counted."""
-        return self._state.store.columns  # type: ignore[attr-defined,no-any-return]
-
-    def _current(self) -> ScoreSums:
-        store: Any = self._settled().store
-        return store if store.columns else store.opened(self._width())  # type: ignore[no-any-return]
+    def _relabelled(self, renaming: Renaming, state: State) -> tuple[dict[str, Any], None]:
+        classes = Classes(self._own, cast(ScoreSums, state.store).columns)
+        return classes.relabelled(renaming, state.traits.get("negative labels", 0)), None
 
     @property
     def _weighted(self) -> bool:
         return bool(self._state.table.rows[0, WEIGHTED])
 
-    def _classes(self) -> Vocabulary:
-        return self._rules.declared or Vocabulary(np.arange(self._columns))
-
-    def _column(self, label: Any, argument: str = "label") -> int:
-        label = label_setting(label, argument)
-        if self._form() == "binary" and label == self.positive:
-            return 0
-        if not self._columns and self._width() == 1:
-            return 0
-        if self._form() == "binary":
-            raise InputError(
-                f"{argument} has {show(label)}, but the scores are for {show(self.positive)} alone"
-            )
-        if (column := self._classes().code(label)) < 0:
-            raise InputError(
-                f"{argument} has {show(label)}, which is not among the labels {show(self.labels)}"
-            )
-        return column
-
-    @property
-    def _is_open(self) -> bool:
-        """Whether the classes are unknown until a row comes."""
-        return not self._columns and self._rules.declared is None
-
-    def _named(self, metric: Metric) -> list[Label]:
-        """The classes that a name lists."""
-        classes, ignore = self._classes(), None if self._multilabel else self._rules.ignore
-        if self._form() == "binary" and self._rules.declared is None and self._columns:
-            classes = Vocabulary(as_array([self.positive]))
-        return named_classes(metric, classes, self._form() != "binary", ignore)
-
-    def _relabelled(self, renaming: Renaming, state: State) -> tuple[dict[str, Any], None]:
-        rules, columns = self._rules, cast(ScoreSums, state.store).columns
-        if not columns and rules.declared is None and rules.positive is None:  # Only the mapping can tell.
-            columns = len(renaming.names) if self._multilabel or len(renaming.names) > 2 else 1
-        if (columns or self._own.likeliest_columns()) == 1 and not self._multilabel:
-            return renaming.binary_settings(rules, state.traits.get("negative labels", 0)), None
-        classes = list(range(columns)) if rules.declared is None else rules.declared.labels.tolist()
-        names = renaming.of(classes, closed=True)
-        if self._multilabel:
-            return {"labels": names}, None
-        if len(names) == 2 and implied_positive(names):
-            raise InputError(
-                f"the classes {show(names)} would make these scores binary, which they were not counted as. "
-                "Choose other names"
-            )
-        return renaming.settings(rules, classes, True), None
-
     def _named_classes(self, metric: Metric) -> Sequence[Label]:
-        if self._is_open:
+        if self._classes().is_open:
             return []
-        if self._form() != "binary":
+        if self._classes().form != "binary":
             return [label for label in self.labels if self._multilabel or label != self._rules.ignore]
         if _is_own(metric):
             return [] if self.positive is None else [self.positive]
         return self.at()._named_classes(metric)
-
-    def _columns_for(self, label: Any) -> list[int]:
-        """The columns that a curve or threshold is about: one, or for multilabel all of them pooled."""
-        if label is None and self._form() != "multiclass":
-            return list(range(self._width()))
-        if label is None and self.positive is None:
-            raise InputError("there is no positive class. Name a class with label=, or set positive=")
-        return [self._column(self.positive if label is None else label)]
 
     # Ranking.
 
@@ -246,7 +181,8 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         metric = parse(name)
         if metric.definition.basis != "ranking":
             raise InputError(f"{name} is exact. Only ranking metrics, such as roc_auc, have bounds")
-        _, low, high = self._bounded(metric, None, None).tolist()
+        with self._lock:
+            _, low, high = self._measures().bounded(metric).tolist()
         return low, high
 
     def roc_curve(self, label: Any = None) -> tuple[Array, Array, Array]:
@@ -265,131 +201,54 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
 
     def _curve(self, label: Any) -> tuple[ranking.Bins, Array]:
         with self._lock, np.errstate(over="ignore"):
-            bins = self._current().sketches.pooled(0, self._columns_for(label))
-            return bins, thresholds.sure_edges(bins, FLOAT32 in self._state.traits)
+            bins = (measures := self._measures()).bins(label)
+            return bins, measures.sure_edges(bins)
 
-    def _rank(
-        self,
-        metric: Metric,
-        labels: Iterable[Any] | None,
-        fill: float | None = None,
-        part: int = 0,
-        warn: bool = True,
-    ) -> Any:
-        value, low, high = self._bounded(metric, labels, fill, part)
-        if warn and metric.name != "ks" and (high - low > WIDE_BOUNDS).any():
-            what = "a metric with @" if metric.name == "operating_point" else metric.name
-            warnings.warn(
-                f"binning leaves {what} uncertain by more than {WIDE_BOUNDS}: see bounds(). "
-                "Raise max_bins, or clip outlying scores",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        return value if metric.average is None and self._form() != "binary" else value.item()
-
-    def _bounded(
-        self, metric: Metric, labels: Iterable[Any] | None, fill: float | None, part: int = 0
-    ) -> Array:
-        """The value, and its lower and upper bound."""
-        with self._lock, np.errstate(all="ignore"):
-            store, columns = self._current(), self._covered(metric, labels)
-            groups = [columns] if metric.average == "micro" else [[column] for column in columns]
-            each = (store.sketches.pooled(part, group) for group in groups)
-            values = np.array([metric.apply(bins) if len(bins.low) else [math.nan] * 3 for bins in each])
-            if fill is not None:
-                values[np.isnan(values)] = fill
-            if metric.average is None:
-                return values.T
-            defined = ~np.isnan(values[:, 0])
-            if len(values) == 1 or not defined.any():
-                return np.asarray(values[0])
-            support = store.cells()[part, columns, :, 1].sum(1)[defined]
-            weighted = metric.average == "weighted" and support.any()
-            return np.asarray(np.average(values[defined], 0, support if weighted else None))
-
-    def _covered(self, metric: Metric, labels: Iterable[Any] | None) -> list[int]:
-        """The columns that a ranking metric is about."""
-        if metric.average == "samples":
-            raise InputError(
-                f'{metric.name} has no average over samples. Choose "micro", "macro" or "weighted"'
-            )
-        labels = self._named(metric) if metric.labels else labels
-        listed = None if labels is None else [self._column(label, "labels=") for label in label_list(labels)]
-        if metric.average == "binary" and self._form() != "binary":
-            if self.positive is None:
-                raise InputError(
-                    'there is no positive class, so choose average="micro", "macro", "weighted" or None '
-                    f'(in a name, as in "{metric.name}_macro")'
-                )
-            if listed is not None and self._column(self.positive) not in listed:
-                raise InputError('labels= leaves out the positive class. Choose average="macro", or None')
-            return [self._column(self.positive)]
-        ignored = -1
-        if self._rules.ignore is not None and metric.average is not None and self._form() == "multiclass":
-            ignored = self._classes().code(self._rules.ignore)
-        return listed or [column for column in range(self._width()) if column != ignored]
+    def _rank(self, metric: Metric, labels: Iterable[Any] | None) -> Any:
+        with self._lock:
+            return self._measures().ranked(metric, labels)
 
     # Calibration.
 
     def log_loss(self, label: Any = None) -> float:
         """The mean of -log(the truth's probability). Multilabel cells are pooled unless `label` picks one."""
-        return float(self._calibrated(Metric("log_loss"), label))
+        return self._calibrated("log_loss", label)
 
     def brier(self, label: Any = None) -> float:
         """The mean squared error of the probabilities, summed over the classes if there are more than two."""
-        return float(self._calibrated(Metric("brier"), label))
+        return self._calibrated("brier", label)
 
     def ece(self, label: Any = None) -> float:
         """The expected calibration error: the mean gap in `calibration_curve`, weighted by the bins' rows."""
-        return float(self._calibrated(Metric("ece"), label))
+        return self._calibrated("ece", label)
 
     def mce(self, label: Any = None) -> float:
         """The maximum calibration error: the widest gap in `calibration_curve`."""
-        return float(self._calibrated(Metric("mce"), label))
+        return self._calibrated("mce", label)
 
     def normalized_entropy(self, label: Any = None) -> float:
         """The log loss over that of a model which gives each class its share of the rows."""
-        return float(self._calibrated(Metric("normalized_entropy"), label))
+        return self._calibrated("normalized_entropy", label)
 
     def mean_score(self, label: Any = None) -> float:
         """The mean probability, whatever the truth; for multiclass, of the top label."""
-        return float(self._calibrated(Metric("mean_score"), label))
+        return self._calibrated("mean_score", label)
 
     def perplexity(self, label: Any = None) -> float:
         """exp(log loss)."""
-        return float(self._calibrated(Metric("perplexity"), label))
+        return self._calibrated("perplexity", label)
 
     def calibration_curve(self, label: Any = None) -> tuple[Array, Array]:
         """The share of positives and the mean probability in each bin; for multiclass, of the top label."""
-        return calibration.curve(self._losses("calibration_curve", label).bins)
+        return calibration.curve(self._calibration_bins(label))
 
-    def _calibrated(self, metric: Metric, label: Any = None, parts: Any = 0) -> Any:
-        if metric.names_one_class:
-            [label] = self._named(metric)
-        elif metric.average != "binary" and self._own.kind != "rank":
-            raise InputError(
-                f"{metric.name} covers all the classes and takes no average. Drop _{metric.average}"
-            )
-        with np.errstate(all="ignore"):
-            value = metric.apply(self._losses(metric.name, label, parts))
-        return value if np.ndim(value) else float(value)
-
-    def _losses(self, name: str, label: Any, parts: Any = 0) -> Losses:
-        if self._own.kind == "rank":
-            raise InputError(f'{name} needs probabilities. Count with kind="probability" or "logit"')
+    def _calibration_bins(self, label: Any) -> Array:
         with self._lock:
-            if label is not None and self._form() == "multiclass":
-                raise InputError(
-                    f"{name} covers all the classes together. Name no class, by label= or in [ ]"
-                )
-            store, chosen = self._current(), slice(None) if label is None else [self._column(label)]
-            sums = store.losses(parts, chosen)
-            if name != "normalized_entropy":
-                return sums
-            classes = store.cells()[parts].sum(-2)[..., chosen, :]
-            return sums._replace(
-                classes=classes[..., None, :, 1] if self._form() == "multiclass" else classes
-            )
+            return self._measures().losses("calibration_curve", label).bins
+
+    def _calibrated(self, name: str, label: Any) -> float:
+        with self._lock:
+            return float(self._measures().calibrated(Metric(name), label))
 
     # Thresholds.
 
@@ -402,7 +261,8 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         multilabel cells are pooled, and each counts as a row.
         """
         with self._lock, np.errstate(over="ignore"):
-            store, form, rules = self._current(), self._form(), self._rules
+            measures, rules = self._measures(), self._rules
+            form = measures.classes.form
             if threshold is None and label is None and form == "multiclass":
                 return self._decisions()  # type: ignore[no-any-return]
             count, skipped = self._state.table.totals()
@@ -411,25 +271,17 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
                 table._state.table.rows[0] = 0, skipped, 0
                 return table
             threshold = self._own.thresholds[0] if threshold is None else threshold_setting(threshold)
-            cells = self._cells_at(store, self._columns_for(label), threshold)
+            cells = measures.cells_at(columns := measures.classes.columns_for(label), threshold)
             settings = {} if self._multilabel else rules.settings()
             if form == "multiclass" and label is not None:
                 settings["positive"] = label
             if self._multilabel:
-                count = count * len(self._columns_for(label)) if self._weighted else int(cells.sum())
+                count = count * len(columns) if self._weighted else int(cells.sum())
             table = Confusion(**settings, threshold=threshold)
             table._fill(cells.astype(np.float64 if self._weighted else np.int64), count, skipped)
             if not self._multilabel:
                 table._state.traits |= {k: v for k, v in self._state.traits.items() if k.endswith("labels")}
             return table
-
-    def _cells_at(self, store: ScoreSums, columns: list[int], threshold: float) -> Array:
-        if threshold in self._own.thresholds:
-            return np.asarray(store.matrices(threshold, slice(1))[0, columns].sum(0))
-        narrow, at = FLOAT32 in self._state.traits, np.array([threshold])
-        each = [thresholds.counts_at(store.sketches.pooled(0, [column]), at, narrow) for column in columns]
-        tp, fp, fn, tn = np.sum(each, (0, 2))
-        return np.array([[tn, fp], [fn, tp]])
 
     def best_threshold(
         self,
@@ -446,7 +298,7 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         the error says how near one comes. Infinity calls nothing positive. `label` is as in `at`.
         """
         with self._lock, np.errstate(all="ignore"):
-            bins = self._current().sketches.pooled(0, self._columns_for(label))
+            bins = self._measures().bins(label)
             return thresholds.best(bins, FLOAT32 in self._state.traits, name, at_least, fp_cost, fn_cost)
 
     # Counts, at the first threshold or by the argmax.
@@ -485,28 +337,22 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
     # Metrics by name.
 
     def _decisions(self) -> Any:
-        if self._form() == "binary":
+        if self._classes().form == "binary":
             return self.at()
-        state, template = self._settled(), self._own.decisions(self._width())
-        counts = state.shared(self._current().decisions)
+        state, template = self._settled(), self._own.decisions(self._classes().width)
+        counts = state.shared(self._measures().store.decisions)
         counts.traits = template._rules.traits | {k: v for k, v in state.traits.items() if k == "labels"}
         return template._holding(counts)
 
     def _by_counts(self) -> Any:
         """`_decisions`, to be read at once under the lock."""
-        if self._form() == "binary":
+        if self._classes().form == "binary":
             return self.at()
-        counts = State((), self._current().decisions, {}, self._state.table)
-        return self._own.decisions(self._width())._holding(counts)
-
-    def _askable(self, metric: Metric) -> Metric:
-        """Before the first row any class may yet come. Each has the value that the positive one has."""
-        if metric.labels and self._is_open:
-            return metric._replace(labels=(str(self.positive),))
-        return metric
+        counts = State((), self._measures().store.decisions, {}, self._state.table)
+        return self._own.decisions(self._classes().width)._holding(counts)
 
     def _default_names(self) -> tuple[str, ...]:
-        suffix = "" if self._form() == "binary" else "_macro"
+        suffix = "" if self._classes().form == "binary" else "_macro"
         calibrated = () if self._own.kind == "rank" else ("log_loss", "brier", "ece")
         return (
             f"roc_auc{suffix}",
@@ -517,25 +363,30 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
 
     def _compute(self, metrics: Sequence[Metric], fill: float | None) -> list[float]:
         by_counts = [metric for metric in metrics if not _is_own(metric)]
-        counted = self._by_counts()._compute([*map(self._askable, by_counts)], fill) if by_counts else ()
+        counted = (
+            self._by_counts()._compute([*map(self._classes().askable, by_counts)], fill) if by_counts else ()
+        )
         values = dict(zip(by_counts, counted, strict=True))
         for metric in metrics:
             if metric.definition.basis == "ranking":
-                values[metric] = self._rank(metric, None, fill)
+                values[metric] = self._measures().ranked(metric, None, fill)
             elif metric.definition.basis == "calibration":
-                value = self._calibrated(metric)
+                value = self._measures().calibrated(metric)
                 values[metric] = fill if fill is not None and math.isnan(value) else value
         return [values[metric] for metric in metrics]
 
     def _measure(self, metric: Metric, labels: Iterable[Any] | None = None) -> Any:
         if metric.definition.basis == "ranking":
-            value = self._bounded(metric, labels, None)[0]
+            value = self._measures().bounded(metric, labels)[0]
             return value if metric.average is None else float(value)
-        return (
-            self._calibrated(metric)
-            if _is_own(metric)
-            else self._by_counts()._measure(self._askable(metric), labels)
-        )
+        if _is_own(metric):
+            return self._measures().calibrated(metric)
+        return self._by_counts()._measure(self._classes().askable(metric), labels)
+
+    def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
+        if _is_own(metric):
+            return self._measures().interval(metric, level, self.count, self._weighted)
+        return self._by_counts()._interval(self._classes().askable(metric), level)  # type: ignore[no-any-return]
 
     def _values(
         self, store: ScoreSums, parts: int, metric: Metric, fill: float | None, warn: bool
@@ -545,10 +396,12 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         if not _is_own(metric):
             template, counts = self._counts_of(store, parts)
             return template._values(counts, parts, metric, fill, warn)  # type: ignore[no-any-return]
-        each = self._holding(State((), store, {}, self._state.table))
+        each = Measures(self._own, store)
         if metric.definition.basis == "ranking":
-            return np.array([each._rank(metric, None, fill, part, warn) for part in range(parts)], np.float64)
-        values = each._calibrated(metric, None, slice(parts))
+            return np.array(
+                [each.ranked(metric, None, fill, part, warn) for part in range(parts)], np.float64
+            )
+        values = each.calibrated(metric, None, slice(parts))
         return np.asarray(values if fill is None else np.where(values == values, values, fill))
 
     def _outcomes(self, store: ScoreSums, parts: int, positive: Label | None) -> tuple[Array, Array, Counts]:
@@ -573,36 +426,6 @@ class Scores(PerClassMethods, Leaf, stored_as="Scores"):
         counts.reserve(parts)
         counts.fill(store.matrices(self._own.thresholds[0], slice(parts))[:, 0])
         return template, counts
-
-    def _interval(self, metric: Metric, level: float) -> tuple[float, float]:
-        if not _is_own(metric):
-            return self._by_counts()._interval(self._askable(metric), level)  # type: ignore[no-any-return]
-        ranked, label = metric.definition.basis == "ranking", None
-        if ranked:
-            columns = self._covered(metric, None)
-        else:
-            estimate, label = self._calibrated(metric), self._named(metric)[0] if metric.labels else None
-            columns = list(range(self._width() if self._multilabel and label is None else 1))
-        if self._weighted:
-            raise unsupported(WEIGHTS)
-        if not self.count:
-            return UNDEFINED
-        if len(columns) > 1:
-            raise unsupported(
-                "the scores of one row's classes are not independent, and are not kept together"
-            )
-        with np.errstate(all="ignore"):
-            given: Any = (
-                self._current().sketches.pooled(0, columns) if ranked else self._losses(metric.name, label)
-            )
-            if ranked:
-                estimate = metric.apply(given)[0] if len(given.low) else math.nan
-            if math.isnan(estimate):
-                return UNDEFINED
-            option = [] if metric.option is None else [metric.option]
-            low, high = metric.definition.limits(given, estimate, level, *option)
-        binary = self._width() <= 2 or self._multilabel
-        return low, min(high, 1.0) if metric.name == "brier" and binary else high
 
 
 def _is_own(metric: Metric) -> bool:

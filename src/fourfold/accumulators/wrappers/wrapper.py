@@ -5,8 +5,9 @@ from typing import Any, Generic
 
 from fourfold._errors import InputError, show
 from fourfold._types import Array
-from fourfold.accumulators.base import A, Accumulator, Leaf
+from fourfold.accumulators.base import A, Accumulator
 from fourfold.accumulators.engine.part_table import Axis
+from fourfold.accumulators.leaf import Leaf
 from fourfold.accumulators.parts import Parts, leaf_traits, total_of
 from fourfold.accumulators.sampling.sample import Sample
 from fourfold.metrics.disparities import disparity, underlying

@@ -1,0 +1,45 @@
+"""An accumulator's type and settings as JSON values: making one from them, and comparing two."""
+
+from collections.abc import Collection
+from typing import Any
+
+from fourfold._errors import MergeError, StateError, show
+
+TYPES: dict[str, Any] = {}
+"""Each class, by the name under which it is stored."""
+
+
+def build(description: dict[str, Any]) -> Any:
+    import fourfold
+
+    if description["type"] in fourfold.__all__:
+        getattr(fourfold, description["type"])  # A class is known once its module is loaded.
+    kind = TYPES.get(description["type"])
+    if kind is None:
+        raise StateError(f"this release has no accumulator {show(description['type'])}. Upgrade fourfold")
+    settings = dict(description["settings"])
+    if "template" in settings:
+        settings["template"] = build(settings["template"])
+    return kind(**settings)
+
+
+def require_alike(ours: dict[str, Any], theirs: dict[str, Any], but: Collection[str] = ()) -> None:
+    if ours["type"] != theirs["type"]:
+        raise MergeError(
+            f"cannot merge a {ours['type']} with a {theirs['type']}. Start both from one template"
+        )
+    for name, value in ours["settings"].items():
+        other = theirs["settings"][name]
+        if name == "template":
+            require_alike(value, other)
+        elif value != other and name not in but:
+            if isinstance(value, list) and isinstance(other, list) and value[:6] == other[:6]:
+                at = next(
+                    (i for i, pair in enumerate(zip(value, other, strict=False)) if pair[0] != pair[1]), None
+                )
+                at = min(len(value), len(other)) if at is None else at
+                name, value, other = f"{name}[{at}:]", value[at:], other[at:]
+            raise MergeError(
+                f"cannot merge: {name} is {show(value)} in one and {show(other)} in the other. "
+                "Start both from one template"
+            )
