@@ -108,7 +108,9 @@ def test_a_change_meets_a_rule_only_with_its_whole_interval():
 
 def test_saved_states_are_compared_and_held_to_rules():
     for name in ("old", "new"):
-        counted(f"{name}_call", ff.Confusion()).save(name)
+        columns = "--true", "label", "--pred", f"{name}_call", "--by", "site", "--group", "user"
+        run("eval", "a.csv", *columns, "--save", name)
+        assert ff.load(name) == counted(f"{name}_call", ff.Confusion())
     assert answer("report", "new", "--baseline", "old") == answer(
         "eval", "a.csv", *BOTH, "--by", "site", "--group", "user"
     )

@@ -27,6 +27,31 @@ def test_merged_shards_report_the_whole(tmp_path):
     assert "dog" in run("report", "a").stdout
 
 
+def test_the_column_of_the_slices_is_named_also_after_saving_and_merging():
+    by_label = ("--true", "label", "--pred", "pred", "--by", "label")
+    first = run("eval", "a.csv", *by_label, "--save", "a").stdout
+    assert "\n  label  Rows" in first
+    assert run("report", "a").stdout == first
+    run("eval", "b.parquet", *by_label, "--save", "b")
+    run("merge", "a", "b", "-o", "both")
+    assert answer("report", "both")["by"] == answer("report", "both", "--baseline", "a")["by"] == ["label"]
+    assert (
+        ff.load("both").total().to_bytes()
+        == ff.evaluate(DATA, ff.Confusion(), y_true="label", y_pred="pred").to_bytes()
+    )
+
+
+def test_slices_from_columns_of_unlike_names_merge_and_lose_the_name():
+    named, other = (
+        ff.evaluate(DATA, ff.Sliced(ff.Confusion()), y_true="label", y_pred="pred", by=by)
+        for by in ("label", "pred")
+    )
+    nameless = ff.Sliced(ff.Confusion()).update(DATA.label, DATA.pred, by=DATA.label)
+    assert named == nameless
+    sums = [nameless + named, named + other, other + named + named, named + (other + named), other]
+    assert [ff.report(acc).to_dict()["by"] for acc in sums] == [["label"], None, None, None, ["pred"]]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

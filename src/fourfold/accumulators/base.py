@@ -34,6 +34,8 @@ A = TypeVar("A", bound="Accumulator")
 
 SEVERAL_BUCKETS = "slice limit"
 """A trait of a `Sliced` that totals a window. `max_slices` bounded each bucket, and so spares merges."""
+SLICE_COLUMN = "slice column"
+"""A trait that names a lone key for reports. It bars no merge: where two names differ, it becomes empty."""
 
 
 class Accumulator(ABC):
@@ -227,7 +229,11 @@ class Accumulator(ABC):
                 loose = SEVERAL_BUCKETS in ours.traits | theirs.traits
                 require_alike(self._description(), other._description(), ["max_slices"] * loose)
             for noun, value in theirs.traits.items():
-                if ours.traits.get(noun, value) != value:
+                if ours.traits.get(noun, value) == value:
+                    continue
+                if noun == SLICE_COLUMN:
+                    theirs.traits[noun] = ""
+                else:
                     raise MergeError(
                         f"cannot merge: the {noun} are {ours.traits[noun]} in one and {value} in the other. "
                         "Count both from data of the same form"

@@ -11,6 +11,7 @@ import numpy as np
 
 from fourfold._errors import InputError, MergeError
 from fourfold._types import Array, Label
+from fourfold.accumulators.base import SLICE_COLUMN
 from fourfold.accumulators.base import A as A
 from fourfold.accumulators.base import Accumulator as Accumulator
 from fourfold.accumulators.confusion import Confusion
@@ -201,8 +202,16 @@ def by_slice(acc: Accumulator, first: int | None = None, last: int | None = None
 
 
 def slice_fields(sample: Sample) -> list[str]:
-    """The names of the keys, if `by` came as a dict."""
+    """The names of the keys, if `by` came as a dict or from a column."""
     return field_names(sample._state.traits)
+
+
+def empty_by(template: A, by: Any) -> A:
+    """`template.empty()`. If `by` is one column's name, the state keeps it: its keys come with none."""
+    acc = template.empty()
+    if isinstance(by, str):
+        acc._state.traits[SLICE_COLUMN] = by
+    return acc
 
 
 def sample_buckets(sample: Sample) -> tuple[Clock | None, list[int]]:

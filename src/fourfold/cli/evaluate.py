@@ -149,12 +149,7 @@ def evaluate(
             check_periods(state, every)
         verdicts = judge(requirements, state, old)
         text = render(
-            state if old is None else compare(old, state),
-            metrics,
-            as_json,
-            html,
-            verdicts=verdicts,
-            by=by or (),
+            state if old is None else compare(old, state), metrics, as_json, html, verdicts=verdicts
         )
     if save is not None:
         state.save(save)

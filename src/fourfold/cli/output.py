@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fourfold import InputError
+from fourfold import InputError, report
 from fourfold.cli.options import option
 from fourfold.cli.requirements import Verdict
 from fourfold.state.files import write_atomically
@@ -28,18 +28,15 @@ def render(
     html: str | None,
     snapshot: Any = None,
     verdicts: Sequence[Verdict] = (),
-    by: Sequence[str] = (),
 ) -> str:
     """The report to print, with a monitor's `snapshot` if given. A page that is asked for is written too."""
-    from fourfold.reporting.document import described
-
     judged = {"requirements": [verdict.data for verdict in verdicts]} if verdicts else {}
     if snapshot is not None:
         return _with_status(snapshot, metrics or [], judged if as_json else None, html)
-    result = described(state, metrics or ())  # Without `by`: the saved state must print the same.
+    result = report(state, *metrics or ())
     text = json.dumps(result.to_dict() | judged, allow_nan=False) if as_json else str(result)
     if html is not None:
-        (described(state, metrics or (), by) if by else result).save(html)
+        result.save(html)
     return text
 
 

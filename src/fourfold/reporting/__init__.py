@@ -22,6 +22,7 @@ def report(acc: "Accumulator | Comparison", *names: str) -> "Report":
     True
     """
     # Here, so that `import fourfold` does not pay for it.
-    from fourfold.reporting import document
+    from fourfold.accumulators.interface import Comparison
+    from fourfold.reporting.document import ComparisonReport, Report
 
-    return document.described(acc, names)
+    return ComparisonReport(acc, names) if isinstance(acc, Comparison) else Report(acc, names)

@@ -76,9 +76,10 @@ class SliceShifts(NamedTuple):
 class Contrast:
     """The first metric leads. Slices are judged on those that were named, or else on that one."""
 
-    def __init__(self, comparison: Comparison, names: Sequence[str] = (), by: Sequence[str] = ()) -> None:
+    def __init__(self, comparison: Comparison, names: Sequence[str] = ()) -> None:
         self.comparison, self.samples = comparison, interface.compared(comparison)
-        self.sliced_by = wording.label(tuple(by or interface.slice_fields(self.samples[1])))
+        self.by = interface.slice_fields(self.samples[1])
+        self.sliced_by = wording.label(tuple(self.by))
         names = list(dict.fromkeys(interface.expanded(self.samples[1].total(), names)))
         shown = names or self._usual()
         if not shown:

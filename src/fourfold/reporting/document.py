@@ -50,8 +50,8 @@ class Report:
 class ComparisonReport(Report):
     """Two models side by side."""
 
-    def __init__(self, comparison: Comparison, names: Sequence[str], by: Sequence[str] = ()) -> None:
-        self._contrast, self._made = Contrast(comparison, names, by), datetime.now(UTC)
+    def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
+        self._contrast, self._made = Contrast(comparison, names), datetime.now(UTC)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for strict JSON, with None for what is undefined. See docs/reports-reference.md."""
@@ -63,13 +63,6 @@ class ComparisonReport(Report):
     @cached_property
     def _findings(self) -> list[Finding]:
         return list(changes.findings(self._contrast))
-
-
-def described(acc: Accumulator | Comparison, names: Sequence[str], by: Sequence[str] = ()) -> Report:
-    """`by` names the columns of the slices, for a state that got its keys with no name."""
-    if isinstance(acc, Comparison):
-        return ComparisonReport(acc, names, by)
-    return Report(acc, names, Stream(by=by))
 
 
 def web_page(

@@ -75,9 +75,13 @@ class Moment:
         return Breakdown(self.whole, interface.by_slice(self.acc), self._of_parts)
 
     @cached_property
-    def sliced_by(self) -> str:
+    def by(self) -> list[str]:
         """The columns that hold the keys. Empty if they came with no name."""
-        return label(tuple(self.stream.by or interface.slice_fields(self.sample)))
+        return list(self.stream.by or interface.slice_fields(self.sample))
+
+    @property
+    def sliced_by(self) -> str:
+        return label(tuple(self.by))
 
     @cached_property
     def trend(self) -> Periods | None:

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from fourfold._errors import InputError, MergeError, problem_of, show
-from fourfold.accumulators.interface import part_count, spec
+from fourfold.accumulators.interface import empty_by, part_count, spec
 from fourfold.inputs.containers.adapters import as_column
 from fourfold.inputs.rows import missing_remedy
 from fourfold.tables.cells import BadCell, holds_sets, is_list, numbers, times
@@ -77,7 +77,7 @@ class Subtotal:
         return self
 
     def _begin(self, job: Job) -> None:
-        self.job, self.states = job, [job.template.empty() for _ in job.models]
+        self.job, self.states = job, [empty_by(job.template, job.by) for _ in job.models]
         self.readers = [LabelReader(job.spellings, job.text_labels, job.scored) for _ in job.models]
         self.stale |= self.rows > 0
 

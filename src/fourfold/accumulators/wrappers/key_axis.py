@@ -10,7 +10,7 @@ import numpy as np
 
 from fourfold._errors import InputError, MergeError, show
 from fourfold._types import Array, Traits
-from fourfold.accumulators.base import SEVERAL_BUCKETS
+from fourfold.accumulators.base import SEVERAL_BUCKETS, SLICE_COLUMN
 from fourfold.accumulators.engine.part_table import Arrival, Axis, PartTable
 from fourfold.accumulators.engine.state import State
 from fourfold.inputs.containers.adapters import OPENERS
@@ -144,9 +144,10 @@ def _window_around(table: PartTable) -> list[int]:
 
 
 def field_names(traits: Traits) -> list[str]:
-    """The names in the dict that `by` was, if it was one."""
+    """The names in the dict that `by` was, or else the column that a lone key was read from, if any."""
     quoted = re.findall(r"""by\[('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\]""", str(traits.get(_FIELDS, "")))
-    return list(map(literal_eval, quoted))
+    column = traits.get(SLICE_COLUMN)
+    return list(map(literal_eval, quoted)) or ([str(column)] if column else [])
 
 
 def slices_of(state: State, parts: Array) -> tuple[Array, list[Any]]:

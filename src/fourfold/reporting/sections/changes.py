@@ -160,5 +160,6 @@ def data(contrast: Contrast, found: list[Finding]) -> dict[str, Any]:
         "summary": plain(_gist(contrast)),
         "changes": {name: shift.as_json() for name, shift in contrast.shifts.items()},
         "findings": [{"kind": one.kind, "text": str(one)} for one in found],
+        "by": contrast.by if contrast.slices is not None and contrast.by else None,
         "slices": None if contrast.slices is None else slices,
     }

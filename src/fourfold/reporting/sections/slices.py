@@ -37,8 +37,9 @@ def blocks(moment: Moment, page: bool) -> Iterator[Block]:
 
 def data(moment: Moment) -> dict[str, Any]:
     if (parts := moment.slices) is None:
-        return {"slices": None}
-    return {"slices": parts.records("slice", [list(k) if isinstance(k, tuple) else k for k in parts.keys])}
+        return {"by": None, "slices": None}
+    keys = [list(key) if isinstance(key, tuple) else key for key in parts.keys]
+    return {"by": moment.by or None, "slices": parts.records("slice", keys)}
 
 
 def findings(moment: Moment) -> Findings:
