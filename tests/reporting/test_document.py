@@ -91,6 +91,7 @@ def test_the_keys_of_the_dict():
             {"true": "well", "predicted": "ill", "count": 10},
         ],
         "classes": [of_class("well", 35, 45, 50), of_class("ill", 40, 55, 50)],
+        "by": None,
         "slices": None,
         "windows": None,
         "predictions": None,
