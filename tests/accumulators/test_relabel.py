@@ -11,6 +11,8 @@ PROBA, FLAG, WEIGHT = RNG.dirichlet([1, 1, 1], 200), TRUTH % 2, RNG.random(200)
 WORDS, MERGED = np.array(["dog", "cat", "ant"]), np.array(["pet", "pet", "ant"])
 TAGS, TWO = np.eye(3)[TRUTH], np.array(["ok", "bad"])
 BY_WORD = dict(enumerate(WORDS))
+OLD_TAGS, NEW_TAGS = (np.array(["O", f"B-{one}", f"I-{one}", "B-ORG", "B"]) for one in ("PER", "A-person"))
+TRUE_IDS, CALLED_IDS = RNG.integers(0, 5, (2, 200, 6))
 
 # The template, its data and the mapping; then the template and data that should give the same.
 CASES = {
@@ -66,6 +68,14 @@ CASES = {
     ),
     "scores": (ff.Scores(), TRUTH, PROBA, WORDS, ff.Scores(WORDS), WORDS[TRUTH], PROBA),
     "tags": (ff.MultiLabel(3), TAGS, PROBA > 0.3, WORDS, ff.MultiLabel(WORDS), TAGS, PROBA > 0.3),
+    "entities": (
+        *(ff.Spans(), OLD_TAGS[TRUE_IDS], OLD_TAGS[CALLED_IDS], {"PER": "A-person", "UNSEEN": "X"}),
+        *(ff.Spans(), NEW_TAGS[TRUE_IDS], NEW_TAGS[CALLED_IDS]),
+    ),
+    "entity ids": (
+        *(ff.Spans(OLD_TAGS, ignore="I-PER"), TRUE_IDS, CALLED_IDS, {"PER": "A-person"}),
+        *(ff.Spans(NEW_TAGS, ignore="I-A-person"), TRUE_IDS, CALLED_IDS),
+    ),
     "scored tags": (
         ff.Scores(multilabel=True),
         TAGS,
@@ -103,6 +113,11 @@ def test_relabel(case, wrapped):
         (ff.Confusion(3, top_k=2), MERGED, "can merge classes"),
         (ff.Scores(3), MERGED, "can merge classes"),
         (ff.MultiLabel(3), MERGED, "can merge classes"),
+        (ff.Spans(OLD_TAGS), {"PER": "ORG"}, "can merge classes"),
+        (ff.Spans(OLD_TAGS), {"B-PER": "B-person"}, "renames 'B-PER'"),
+        (ff.Spans(), WORDS, "entity types"),
+        (ff.Spans(), {"PER": ""}, "entity types"),
+        (ff.Spans(ignore="B-PAD"), {"PER": "PAD"}, "ignored"),
         (ff.Confusion(3), TWO, "List more names"),
         (ff.Confusion(3), {7: 8}, "renames 7"),
         (ff.Confusion().update([0], [0]), {"0": "cat"}, "renames '0'"),

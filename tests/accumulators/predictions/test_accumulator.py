@@ -96,8 +96,11 @@ def test_what_needs_labels_is_refused():
     for name in ("recall", "accuracy", "roc_auc", "log_loss", "recall[*]", "selection_rate_weighted"):
         with pytest.raises(ff.InputError, match=r"needs labels|no average"):
             said.compute(name)
-    for template in (ff.Sliced(ff.Scores()), ff.Scores(3, multilabel=True), said, None):
+    for template in (ff.Sliced(ff.Scores()), ff.Spans(), said, None):
         with pytest.raises(ff.InputError, match="template must be"):
+            ff.Predictions(template)
+    for template in (ff.Scores(3, multilabel=True), ff.MultiLabel(3), ff.Sliced(ff.MultiLabel(3))):
+        with pytest.raises(ff.InputError, match=r"cannot count multilabel.*Sliced\(Predictions"):
             ff.Predictions(template)
     with pytest.raises(ff.MergeError):
         said + ff.Scores()

@@ -37,7 +37,12 @@ class Predictions(Leaf, stored_as="Predictions"):
     """
 
     def __init__(self, template: Confusion | Scores) -> None:
-        if not isinstance(template, Confusion | Scores) or template._multilabel:
+        if isinstance(template, Accumulator) and template._leaf._multilabel:
+            raise InputError(
+                "Predictions cannot count multilabel rows. Give each label its own binary score and slice, "
+                "as in Sliced(Predictions(Scores())).update(None, scores[:, i], by=labels[i])"
+            )
+        if not isinstance(template, Confusion | Scores):
             outside = ". Put the wrappers outside, as in Sliced(Predictions(Scores()))"
             raise InputError(
                 f"template must be a Confusion or a Scores with one label a row; got {show(template)}"

@@ -8,6 +8,7 @@ import numpy as np
 from fourfold._errors import InputError, show
 from fourfold._types import Array
 from fourfold.accumulators.per_class_leaf import PerClassLeaf
+from fourfold.accumulators.renaming import Renaming
 from fourfold.accumulators.spans.layout import SequenceLayout
 from fourfold.accumulators.spans.tags import Tagging
 from fourfold.accumulators.spans.type_counts import TypeCounts
@@ -70,6 +71,12 @@ class Spans(PerClassLeaf, stored_as="Spans"):
 
     def _store(self) -> TypeCounts:
         return self._settled().store  # type: ignore[return-value]
+
+    def _relabelled(self, renaming: Renaming, state: Any) -> tuple[dict[str, Any], Any]:
+        types, counts = state.store.by_type(state.table.size)
+        changes = self._tagging.renamed(renaming.names)
+        names = renaming.of(types, closed=self._tagging.tags is not None)
+        return changes, lambda store, traits: store.filled(names, counts)
 
     def _default_names(self) -> tuple[str, ...]:
         return ("f1", "precision", "recall", "f1_macro")

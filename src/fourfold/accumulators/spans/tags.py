@@ -65,6 +65,24 @@ class Tagging:
         parsed = (self.parse(tag) for tag in tags if tag not in self.ignored)
         return as_array([found[1] for found in parsed if found and found[1]])
 
+    def renamed(self, names: Mapping[Any, Any]) -> dict[str, Any]:
+        """The settings that change when entity types get other names."""
+        for old, new in names.items():
+            if any(self.parse(f"B-{kind}") != (BEGIN, kind) for kind in (old, new)):
+                raise InputError(
+                    f"mapping renames {show(old)} to {show(new)}, but the classes of Spans are entity types. "
+                    'Pass a dict such as {"PER": "person"}'
+                )
+
+        def rename(tag: Any) -> Any:
+            kind = (self.parse(tag) or (0, None))[1]
+            return f"{tag.partition('-')[0]}-{names[kind]}" if kind in names else tag
+
+        ignore = rename(self.ignore)
+        if ignore == self.ignore and (self.parse(ignore) or (0, None))[1] in set(names.values()) - set(names):
+            raise InputError(f"mapping gives a counted type the tag {show(ignore)}, which is ignored")
+        return {"tags": self.tags and [*map(rename, self.tags)], "ignore": ignore}
+
     def problem(self, value: Any) -> str:
         """Why a value has no code, to follow its place in an error."""
         if value is None or value != value:

@@ -57,6 +57,14 @@ class TypeCounts(Store):
             order = order[counts[:, order].any((0, 2))]
         return self._types.labels[order].tolist(), counts[:, order].transpose(2, 0, 1)
 
+    def filled(self, types: list[str], counts: Array) -> Self:
+        """The inverse of `by_type`, for an empty store. The types may be in any order."""
+        self._types = self._types.extended(labels := as_array(types))
+        values = np.zeros((counts.shape[1], self._types.size, 3), counts.dtype)
+        values[:, self._types.find(labels)] = counts.transpose(1, 2, 0)
+        self._sums = Sums(0, values=values.reshape(len(values), 3 * self._types.size))
+        return self
+
     # Counting.
 
     def plan(self, example: Example, traits: Traits, rows: Array) -> Stage:
