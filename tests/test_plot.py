@@ -66,6 +66,19 @@ def test_labels_stay_text_on_a_new_figure(draw):
         assert AWKWARD[3] in svg.getvalue()
 
 
+@pytest.mark.parametrize("draw", [plot.confusion, plot.roc, plot.slices, plot.timeline, comparison])
+def test_characters_that_the_default_font_lacks_are_drawn(draw, ax):
+    labels = ["\u306e", "\U0001f98a", "cat"]  # One of the fonts that come with matplotlib has the first.
+    truth, scores = np.take(labels, np.arange(90) % 3), np.random.default_rng(0).dirichlet([1, 1, 1], 90)
+    acc = ff.Windowed(ff.Sliced(ff.Scores(labels)), every=30, keep=90)
+    acc.update(truth, scores, by={"\u306e": truth}, time=np.arange(90))
+    draw(acc, *[f"recall[{label}]" for label in labels if draw is plot.timeline], ax=ax)
+    ax.figure.savefig(io.BytesIO(), format="png")  # It warns of a missing glyph, which is an error here.
+    texts = " ".join(text.get_text() for text in ax.findobj(matplotlib.text.Text))
+    assert labels[0] in texts
+    assert labels[1] in texts or "[fox face]" in texts
+
+
 def test_a_label_that_starts_with_an_underscore_is_in_the_legend(ax):
     legend = plot.roc(awkward(), label="_private", ax=ax).get_legend()
     assert "_private" in legend.get_texts()[0].get_text()

@@ -30,6 +30,8 @@ with needs_extra("plot"):
     from matplotlib import dates, ticker
     from matplotlib.axes import Axes
 
+    from fourfold.reporting.render import fonts
+
 __all__ = [
     "calibration",
     "comparison",
@@ -84,7 +86,7 @@ def confusion(
     classes = len(whole.labels)
     some = f": the {len(shown)} most confused of {classes:,} classes" if len(shown) < classes else ""
     ax.set(title=f"Confusion matrix{some}", xlabel="Predicted", ylabel="True")
-    return ax
+    return _legible(ax)
 
 
 def roc(acc: Accumulator, *, label: Any = None, ax: Axes | None = None) -> Axes:
@@ -136,7 +138,7 @@ def slices(acc: Accumulator, name: str | None = None, *, n: int = _MOST, ax: Axe
     )
     ax.grid(axis="x", alpha=0.3)
     ax.legend(loc="upper left")
-    return ax
+    return _legible(ax)
 
 
 def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
@@ -153,7 +155,7 @@ def timeline(acc: Accumulator, *names: str, ax: Axes | None = None) -> Axes:
         ends = _along(chart.x, np.array([2 * chart.x.low - chart.x.high, chart.x.high]))
         ax.set_xlim(*ends)
     ax.set_ylabel(_plain(wording.capital(", ".join(line.name for line in chart.lines))))
-    return ax
+    return _legible(ax)
 
 
 def comparison(compared: Comparison, *names: str, n: int = _MOST, ax: Axes | None = None) -> Axes:
@@ -193,7 +195,7 @@ def comparison(compared: Comparison, *names: str, n: int = _MOST, ax: Axes | Non
     ax.locator_params(axis="x", nbins=7)
     ax.grid(axis="x", alpha=0.3)
     ax.legend(loc="upper left", ncols=4)
-    return ax
+    return _legible(ax)
 
 
 def _scored(acc: Accumulator) -> Classifier:
@@ -210,7 +212,17 @@ def _hundredths(share: float) -> str:
 
 def _plain(text: str) -> str:
     """Keep matplotlib from reading dollar signs as mathematics."""
-    return plain(text).replace("$", r"\$")
+    return fonts.with_symbols_named(plain(text)).replace("$", r"\$")
+
+
+def _legible(ax: Axes) -> Axes:
+    """Give each text that may hold a label the fonts that it needs."""
+    entries = [] if (legend := ax.get_legend()) is None else legend.get_texts()
+    ticks = [tick.label1 for axis in (ax.xaxis, ax.yaxis) for tick in axis.majorTicks]
+    for text in [ax.title, ax.xaxis.label, ax.yaxis.label, *ticks, *entries]:
+        if more := fonts.families(text.get_text()):
+            text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *more])))
+    return ax
 
 
 def _axes(ax: Axes | None, size: tuple[float, ...]) -> Axes:
@@ -262,4 +274,4 @@ def _draw(chart: Chart, ax: Axes | None) -> Axes:
     ax.grid(visible=True, alpha=0.3)
     if chart.lines:
         ax.legend()
-    return ax
+    return _legible(ax)
