@@ -50,3 +50,10 @@ def test_river():
     assert (metric.get(), metric.bigger_is_better) == (0.5, False)
     with pytest.raises(ff.InputError, match="Name the class"):
         river.Metric(ff.Confusion(), "fnr[*]")
+
+
+@pytest.mark.parametrize(("name", "higher", "worst"), [("gap(mcc)", False, 2), ("ratio(recall)", True, 0)])
+def test_lightning_can_checkpoint_on_a_gap_or_a_ratio(name, higher, worst):
+    metric = lightning.Metric(ff.Sliced(ff.Confusion()), name)
+    assert metric.higher_is_better is higher
+    assert metric(torch.tensor([0, 0]), torch.tensor([0, 0]), by=["a", "b"]).item() == worst

@@ -8,7 +8,7 @@ from fourfold import Accumulator, from_bytes
 from fourfold._errors import InputError, needs_extra
 from fourfold.accumulators.interface import description, spec
 from fourfold.integrations._templates import start_from
-from fourfold.metrics.names import is_for_every_class, parse
+from fourfold.metrics.names import direction, is_for_every_class, value_range
 
 with needs_extra("lightning"):
     import torch
@@ -77,7 +77,7 @@ class Metric(torchmetrics.Metric):
 
     @property
     def higher_is_better(self) -> bool | None:
-        return parse(self._each[0].key).higher_is_better if len(self._each) == 1 else None
+        return direction(self._each[0].key) >= 0 if len(self._each) == 1 else None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def update(self, preds: Any, target: Any, **options: Any) -> None:
@@ -220,6 +220,5 @@ _UNEQUAL = (torch.tensor(math.nan, device="cpu"),)
 
 def _worst(name: str) -> float:
     """The bad end of a metric's range, but finite, since infinity stops `EarlyStopping` as NaN does."""
-    metric = parse(name)
-    low, high = metric.definition.range
-    return max(low, -_LARGEST) if metric.higher_is_better else min(high, _LARGEST)
+    low, high = value_range(name)
+    return max(low, -_LARGEST) if direction(name) >= 0 else min(high, _LARGEST)

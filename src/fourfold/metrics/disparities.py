@@ -29,13 +29,16 @@ class Disparity(NamedTuple):
 
     def interval(self, lows: Array, highs: Array) -> tuple[float, float]:
         """All that it can be while each slice lies within its ends."""
+        lows = lows if self.kind == "gap" else lows.clip(0)
         least, most = (self._between(*map(float, pair)) for pair in _extremes(lows, highs))
         if self.kind == "gap":
             return max(least, 0.0), most
-        return max(most, 0.0), least if least < 1 else 1.0
+        return most, least if least < 1 else 1.0
 
     def _between(self, low: float, high: float) -> float:
-        return high - low if self.kind == "gap" else low / high if high else math.nan
+        if self.kind == "gap":
+            return high - low
+        return low / high if high and low >= 0 else math.nan  # Of two negatives it would pass 1.
 
 
 def _extremes(lows: Array, highs: Array) -> tuple[tuple[Any, Any], ...]:

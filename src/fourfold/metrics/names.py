@@ -85,6 +85,22 @@ def parse(text: str) -> Metric:
     return _parse(text)
 
 
+def direction(name: str) -> int:
+    """1 if higher is better, -1 if lower is, and 0 if neither. It also takes a gap or a ratio."""
+    if between := disparity(name):
+        return 1 if between.higher_is_better else -1
+    metric = parse(name)
+    return 0 if metric.definition.neutral else 1 if metric.higher_is_better else -1
+
+
+def value_range(name: str) -> tuple[float, float]:
+    """The least and the most that a metric, a gap or a ratio can be."""
+    if (between := disparity(name)) is None:
+        return parse(name).definition.range
+    least, most = parse(between.of).definition.range
+    return 0.0, most - least if between.kind == "gap" else 1.0
+
+
 def split_name(rule: str) -> tuple[str, str]:
     """The name at the front of a rule, which is not yet checked, and the rest.
 

@@ -9,7 +9,7 @@ from fourfold._errors import InputError
 from fourfold.accumulators import interface
 from fourfold.accumulators.interface import Comparison
 from fourfold.metrics.disparities import disparity
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import direction
 from fourfold.reporting import wording
 from fourfold.reporting.estimates import LEVEL, Change, finite
 from fourfold.reporting.evidence import FEW
@@ -39,11 +39,7 @@ class Shift(NamedTuple):
 
     @property
     def sign(self) -> int:
-        """1 if higher is better, -1 if lower is, and 0 if neither."""
-        between = disparity(self.name)
-        if between is None and parse(self.name).definition.neutral:
-            return 0
-        return 1 if (between or parse(self.name)).higher_is_better else -1
+        return direction(self.name)
 
     def verdict(self, tests: int = 1) -> str | None:
         """Allowing for so many tests, by Bonferroni's rule. None if there is no interval."""

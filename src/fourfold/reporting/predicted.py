@@ -55,7 +55,9 @@ class Profile:
         """What is left of it after allowing amply for chance."""
         if self.reference is None or not self.count or self.distribution.weighted:
             return 0.0
-        value, error = drift.without_noise(*self.reference.groups(self.distribution))
+        rows, reference = self.reference.groups(self.distribution)
+        # Weights may be on any scale, and it is the number of rows that sets the noise.
+        value, error = drift.without_noise(rows, reference * (self.reference.leaf.count / reference.sum()))
         return value - 4 * error
 
     def estimates(self, names: Sequence[str] = USUAL, level: float | None = LEVEL) -> dict[str, Estimate]:

@@ -156,3 +156,11 @@ def test_the_census():
     assert len(errors) == 42
     assert (np.mean(errors, 0) <= 1.05 * np.array(list(theirs.values()))).all()
     assert np.mean(covered) > 0.85
+
+
+def test_classes_under_other_names_are_no_drift():
+    reference, names = ff.Scores().update([0, 1, 2], np.eye(3)), ["cat", "dog", "fox"]
+    said = ff.Predictions(ff.Scores(names)).update(None, np.eye(3))
+    with pytest.raises(ff.InputError, match="use relabel"):
+        said.drift(reference)
+    assert said.drift(reference.relabel(names)) == 0

@@ -103,3 +103,17 @@ def test_unlike_problems_are_refused():
         ff.compare(counted(OLD), ff.Confusion(positive=0).update([0], [0]))
     with pytest.raises(ff.InputError, match="multilabel"):
         ff.compare(ff.Confusion(), ff.MultiLabel(2))
+
+
+def test_a_lone_key_is_the_same_slice_with_or_without_a_name():
+    truth, keys = [1, 1, 1, 1], ["a", "a", "b", "b"]
+    bare = ff.Sliced(ff.Confusion()).update(truth, [1, 0, 1, 1], by=keys)
+    named = ff.Sliced(ff.Confusion()).update(truth, [1, 1, 0, 0], by={"site": keys})
+    one, other = ff.compare(bare, named), ff.compare(named, bare)
+    assert {key: one[key].change("recall") for key in one} == {("a",): 0.5, ("b",): -1}
+    assert {key: other[key].change("recall") for key in other} == {"a": -0.5, "b": 1}
+
+
+def test_entities_are_not_compared_with_rows():
+    with pytest.raises(ff.InputError, match="one counts entities"):
+        ff.compare(ff.Spans(), ff.Confusion())

@@ -106,3 +106,16 @@ def test_a_slice_of_few_groups_is_not_worst_by_noise():
     acc = ff.Sliced(ff.Grouped(ff.Confusion())).update(np.ones(2000), called, by=by, group=group)
     assert acc.worst("recall") == ["many", "few"]
     assert ff.Sliced(ff.Confusion()).update(np.ones(2000), called, by=by).worst("recall") == ["few", "many"]
+
+
+def test_a_ratio_of_a_metric_that_can_be_negative():
+    def sliced(*right):
+        truth, keys = np.arange(200) % 2, np.arange(200) // 100
+        pred = np.where(np.arange(200) % 100 < np.repeat(right, 100), truth, 1 - truth)
+        return ff.Sliced(ff.Confusion()).update(truth, pred, by=keys)
+
+    for acc in sliced(10, 40), sliced(40, 90):  # -0.8 over -0.2 would pass any floor for fairness.
+        assert np.isnan([acc.compute("ratio(mcc)")["ratio(mcc)"], *acc.interval("ratio(mcc)")]).all()
+    near_zero = sliced(52, 54)
+    assert near_zero.compute("ratio(mcc)") == {"ratio(mcc)": pytest.approx(0.04 / 0.08)}
+    assert near_zero.interval("ratio(mcc)") == (0, 1)

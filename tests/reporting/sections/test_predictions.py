@@ -82,3 +82,12 @@ def test_a_steady_model_has_no_gap_and_no_drift(rows, offset):
         report = joined(*draw(rng, rows, offset=offset), reference=reference)
         found += bool({one.kind for one in report._findings} & {"estimate_gap", "drift"})
     assert found <= 1
+
+
+@pytest.mark.parametrize("weight", [1e-4, 1, 1e4])
+def test_drift_is_found_whatever_the_scale_of_the_weights_of_the_reference(weight):
+    scores = np.random.default_rng(0).random(2000)
+    reference = ff.Scores().update(scores > 0.5, scores, sample_weight=np.full(2000, weight))
+    said = ff.Predictions(ff.Scores()).update(None, scores**3)
+    report = Report(ff.Scores(), (), Stream(predictions=said, reference=Reference(reference)))
+    assert [one["kind"] for one in report.to_dict()["findings"]] == ["drift"]

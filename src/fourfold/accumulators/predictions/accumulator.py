@@ -83,7 +83,14 @@ class Predictions(Leaf, stored_as="Predictions"):
 
         0 is no change. By custom, 0.1 is worth a look and 0.25 is a large change.
         """
-        return Reference(reference).drift(distribution(self))
+        against, now = Reference(reference), distribution(self)
+        index, ours, theirs = against.drift(now), list(now.classes), list(against.distribution.classes)
+        if now.rows and set(map(str, ours)).isdisjoint(map(str, theirs)):
+            raise InputError(
+                f"the reference has the classes {show(theirs)}, and none of these: {show(ours)}. "
+                "If they are the same under other names, use relabel"
+            )
+        return index
 
     def estimate(
         self, reference: Accumulator, *names: str, level: float = 0.95

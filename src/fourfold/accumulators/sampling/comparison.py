@@ -11,7 +11,7 @@ from fourfold.accumulators.sampling.sample import Sample
 from fourfold.metrics import comparisons
 from fourfold.metrics.disparities import disparity, underlying
 from fourfold.metrics.intervals import level_setting
-from fourfold.metrics.names import parse
+from fourfold.metrics.names import parse, value_range
 
 
 class Comparison:
@@ -37,7 +37,7 @@ class Comparison:
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
         """`(low, high)` for the change. Raises `InputError` with the reason if there can be none."""
-        level, (least, most) = level_setting(level), parse(underlying(name)).definition.range
+        level, (least, most) = level_setting(level), value_range(name)
         low, high = self._test(name).interval(level)
         return max(low, least - most), min(high, most - least)
 
@@ -82,8 +82,15 @@ class Comparison:
     def _slices(self) -> list[tuple[Parts, dict[Any, int]]]:
         if not all(sample.sliced for sample in self._samples):
             raise InputError("this comparison has no slices. Count both models with Sliced")
-        each = (sample.by_slice for sample in self._samples)
-        return [(parts, {key: at for at, key in enumerate(parts.keys)}) for parts in each]
+        before, after = (sample.by_slice for sample in self._samples)
+        keys = before.keys
+        # A lone key is a tuple if it came in a dict, as a monitor's do. The candidate's form holds for both.
+        if after.keys and isinstance(after.keys[0], tuple):
+            keys = [key if isinstance(key, tuple) else (key,) for key in keys]
+        else:
+            keys = [key[0] if isinstance(key, tuple) and len(key) == 1 else key for key in keys]
+        each = (before, keys), (after, after.keys)
+        return [(parts, {key: at for at, key in enumerate(keys)}) for parts, keys in each]
 
     def _usual_names(self) -> list[str]:
         before, after = (sample.total()._default_names() for sample in self._samples)
@@ -123,6 +130,8 @@ def compare(baseline: Accumulator, candidate: Accumulator) -> Comparison:
     before, after = Sample.whole(baseline), Sample.whole(candidate)
     if baseline._leaf._multilabel != candidate._leaf._multilabel:
         raise InputError("cannot compare: one is multilabel and the other is not. Count both alike")
+    if (before.total()._entities() is None) != (after.total()._entities() is None):
+        raise InputError("cannot compare: one counts entities and the other rows. Count both with Spans")
     ours, theirs = (getattr(sample.total(), "positive", None) for sample in (before, after))
     if ours != theirs and None not in (ours, theirs):
         raise InputError(

@@ -68,8 +68,8 @@ def _gist(contrast: Contrast) -> str:
     moved = f"from {number(lead.baseline)} to {number(lead.candidate)}"
     if verdict == "unclear":
         text = (
-            f"These rows cannot tell which model is better on {metric}. It goes {moved}, but the true change "
-            f"could be anywhere from {wording.span(ends, signed)}."
+            f"These rows cannot tell which model is {'better' if lead.sign else 'higher'} on {metric}. "
+            f"It goes {moved}, but the true change could be anywhere from {wording.span(ends, signed)}."
         )
     else:
         low, high = sorted(map(abs, ends))
