@@ -371,3 +371,26 @@ def test_bad_settings(settings, message):
 def test_bad_matrices(m):
     with pytest.raises(ff.InputError, match=r"^m "):
         ff.Confusion.from_matrix(m)
+
+
+@pytest.mark.parametrize("matrix", [True, False])
+@pytest.mark.parametrize("missing", ["raise", "wrong"])
+@pytest.mark.parametrize("arrivals", [[[0, 1, 2], range(40), range(41)], [[70, 3], [9, 70, 5], [3, 4], [-1]]])
+def test_matrices_of_unlike_widths_and_orders_add_up(arrivals, missing, matrix):
+    rng, shards, truths, preds = np.random.default_rng(0), [], [], []
+    for labels in arrivals:
+        truth, pred = rng.choice(labels, (2, 3000))
+        pred = np.where(rng.random(3000) < 0.1 * (missing == "wrong"), np.nan, np.maximum(truth, pred))
+        shards.append(ff.Confusion(matrix=matrix, missing=missing))
+        for label in sorted(labels, reverse=True):  # One at a time, which leaves the shard spare room.
+            shards[-1].update(truth[truth == label], pred[truth == label])
+        truths.append(truth)
+        preds.append(pred)
+    y, p = np.concatenate(truths), np.nan_to_num(np.concatenate(preds), nan=-99).astype(int)
+    expected = sk.precision_recall_fscore_support(y, p, labels=np.unique(y))
+    for order in (shards, shards[::-1]):
+        total = order[0].copy()
+        for shard in order[1:]:
+            total += shard
+        assert total.precision(None) == pytest.approx(expected[0])
+        assert total.recall(None) == pytest.approx(expected[1])

@@ -79,7 +79,8 @@ class Cells:
     def _occupied(self, move: Move | None) -> Entries:
         if self.index is None:
             block = self.sums.values if move is None else self.sums.gather(move)
-            parts, places = np.divmod(occupied := np.flatnonzero(block), max(block.shape[1], 1))
+            occupied = np.flatnonzero(block != 0)  # NumPy searches booleans several times faster.
+            parts, places = np.divmod(occupied, max(block.shape[1], 1))
             truth, pred = self.classes(places)
             return Entries(parts, truth, pred, block.ravel()[occupied])
         occupied = np.flatnonzero(self.sums.values)
@@ -98,6 +99,27 @@ class Cells:
         if self.joint:
             return row, column
         return np.where(row == 1, SOME_OTHER, column), np.where(row == 2, SOME_OTHER, column)
+
+    def recoded(self, block: Array, codes: "Array | None", width: int) -> Array:
+        """Some parts' rows, for another width and any new codes. A class that has no place has no counts."""
+        if codes is None and width == self.width:
+            return block
+        block = block.reshape(len(block), self.width if self.joint else 3, self.width)
+        out = np.zeros((len(block), width if self.joint else 3, width), block.dtype)
+        old: Any = slice(min(width, self.width) - self.gaps) if codes is None else np.flatnonzero(codes >= 0)
+        new: Any = old if codes is None else codes[old]
+        old_rows, new_rows = (old, new) if self.joint else (slice(None),) * 2
+        if self.gaps:
+            out[:, new_rows, -1] = block[:, old_rows, -1]
+        if self.joint and codes is not None:
+            old_rows, new_rows = old[:, None], new[:, None]
+        out[:, new_rows, new] = block[:, old_rows, old]
+        return out.reshape(len(out), -1)
+
+    def add(self, entries: Entries) -> None:
+        """To cells that no reader sees yet."""
+        self.prepare_entries(entries, change := Change())
+        change.commit()
 
     def prepare_entries(self, entries: Entries, change: Change) -> None:
         parts, truth, pred, amounts = (entries if self.joint else entries.folded()).summed()

@@ -21,6 +21,8 @@ from fourfold.state.format import Dump, part_sums, require
 
 AUTO_MATRIX, MAX_MATRIX, MAX_DISCOVERED = 2048, 32_768, 1_000_000
 _MOST_DENSE = AUTO_MATRIX**2
+_CELLS_A_ROW = 32
+"""Clearing and adding so many cells takes as long as hashing one row."""
 
 
 class Settings(NamedTuple):
@@ -65,7 +67,7 @@ class Matrices(Store):
 
     def for_batch(self, rows: int, weighted: bool) -> Self:
         """A small batch never pays for classes²."""
-        new = type(self)(self.settings, self.wrapped, min(max(4 * rows, 1 << 16), _MOST_DENSE))
+        new = type(self)(self.settings, self.wrapped, min(max(_CELLS_A_ROW * rows, 1 << 16), _MOST_DENSE))
         new.vocabulary, new.hits, new._few_rows = self.vocabulary, self.hits.empty(weighted), rows < 2**31
         new.cells = Cells(
             *new._layout(self.vocabulary.size, self.cells.width, 1), new._dtype(self.cells.width, weighted)
@@ -110,10 +112,7 @@ class Matrices(Store):
     def fill(self, matrices: Array) -> None:
         """Give a new store with fixed labels and room for them a matrix for each part."""
         parts, truth, pred = np.nonzero(matrices)
-        self.cells.prepare_entries(
-            Entries(parts, truth, pred, matrices[parts, truth, pred]), change := Change()
-        )
-        change.commit()
+        self.cells.add(Entries(parts, truth, pred, matrices[parts, truth, pred]))
         self.hits = Sums(0, values=np.zeros((self.parts, len(self.settings.top_k)), matrices.dtype))
 
     def take_renamed(self, old: Self, names: Array) -> None:
@@ -121,8 +120,8 @@ class Matrices(Store):
         if self.settings.fixed is None:
             self.learn(names)
         self.reserve(old.parts)
-        self.cells.prepare_entries(old.entries().recoded(self.vocabulary.find(names)), change := Change())
-        change.set(self, hits=old.hits).commit()
+        self.cells.add(old.entries().recoded(self.vocabulary.find(names)))
+        self.hits = old.hits
 
     # Growing.
 
@@ -132,8 +131,8 @@ class Matrices(Store):
         # A part with few labels of its own keeps its matrix, however many the others bring.
         joint = self.settings.keeps_matrix(size, error) or self._folds_by_part
         size += self.settings.gaps
-        if size > width:  # Growing by half keeps the cost of discovering labels one at a time linear.
-            width = max(size, min(width * 3 // 2, AUTO_MATRIX if size <= AUTO_MATRIX else MAX_DISCOVERED))
+        if size > width:  # Growing by a share keeps the cost of discovering labels one at a time linear.
+            width = max(size, min(width * 9 // 8, AUTO_MATRIX if size <= AUTO_MATRIX else MAX_DISCOVERED))
         return (
             joint,
             width,
@@ -175,9 +174,7 @@ class Matrices(Store):
             new.cells = Cells(joint, width, sparse, gaps, self._dtype(width, self.cells.sums.weighted))
             new.cells.sums.reserve(0 if sparse else parts)
             if old.size and len((entries := self.entries()).parts):
-                entries = entries.recoded(vocabulary.find(old.labels)) if moved else entries
-                new.cells.prepare_entries(entries, change := Change())
-                change.commit()
+                new.cells.add(entries.recoded(vocabulary.find(old.labels)) if moved else entries)
             new._tidy_size = new.cells.index.size if new.cells.index else 0
         elif not sparse:
             new.cells.sums.reserve(parts)
@@ -237,8 +234,9 @@ class Matrices(Store):
                 change.set(self, **vars(new))
             if not np.array_equal(new.vocabulary.labels[: other.vocabulary.size], other.vocabulary.labels):
                 codes = new.vocabulary.find(other.vocabulary.labels)
-        if codes is None and new.cells.index is None and new.cells.shape == other.cells.shape:
-            new.cells.sums.prepare_add(other.cells.sums, move, change)
+        if new.cells.index is None and other.cells.index is None and new.cells.joint == other.cells.joint:
+            terms = other.cells.recoded(other.cells.sums.gather(move), codes, new.cells.width)
+            new.cells.sums.prepare_terms(move.targets, terms, change)
         else:
             entries = other.cells.entries(move)
             entries = entries._replace(parts=move.targets[entries.parts])
@@ -344,6 +342,6 @@ class Matrices(Store):
                 bool(((self.columns >= 0) & (self.columns <= self._leading_classes())).all()),
                 "it lacks some labels",
             )
-        self.cells.prepare_entries(Entries(owners, truth, pred, amounts), change := Change())
-        change.set(self, hits=Sums(0, values=hits)).commit()
+        self.cells.add(Entries(owners, truth, pred, amounts))
+        self.hits = Sums(0, values=hits)
         return floats

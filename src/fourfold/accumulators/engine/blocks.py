@@ -62,15 +62,12 @@ class BlockCounter:
         self._live, self._checked_parts = live.table, 0
 
     def count(self, rows: Rows) -> None:
-        if self._planned(rows):
-            return
         # A few rows mostly bring all that is new, and the plan can then take the rest.
-        start = max(min(_FIRST_VALUES // max(rows.columns, 1), 4096), 1)
-        start = rows.size if rows.size < 2 * start else start
-        self._admit(rows.piece(0, start))
-        for at in range(start, rows.size, BLOCK_ROWS):
-            if not self._planned(piece := rows.piece(at, at + BLOCK_ROWS)):
-                self._admit(piece)
+        few = max(_FIRST_VALUES // max(rows.columns, 4), 1)
+        while rows.size and not self._planned(rows):
+            few = rows.size if rows.size < 2 * few else few
+            self._admit(rows.piece(0, few))
+            rows, few = rows.piece(few, rows.size), min(4 * few, max(few, BLOCK_ROWS))
 
     def _planned(self, rows: Rows) -> bool:
         state, keys = self.state, {name: column.bare() for name, column in rows.keys.items()}
