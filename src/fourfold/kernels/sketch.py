@@ -97,8 +97,8 @@ def absorb(
         for i in range(size):
             key, place, side, amount = block[i], found[i], sides[u(start + i)], 1.0
             if weight is not None:
-                amount = weight[u(start + i) // u(columns)]
-            if (place > 0) & (side < 2) & (amount > 0) & ((keys[place] ^ key) >> (shifts[i] & 63) == 0):
+                amount = weight[u(start + i) // u(columns) if columns > 1 else u(start + i)]
+            if (place > 0) & (side < 2) & ((keys[place] ^ key) >> (shifts[i] & 63) == 0):
                 keys[place], keys[place + u(1)] = min(keys[place], key), max(keys[place + u(1)], key)
                 place += u(2) + side
                 if weight is not None:  # Kahan's summation.
@@ -138,8 +138,6 @@ def deal_rows(
             own = np.int64(cell - row * u(columns))
             if groups is not None:
                 own += groups[row] * columns
-            if weight is not None and not weight[row]:
-                continue
             run = u(2 * own + np.int64(truth[cell]))
             at = u(ends[run])
             ends[run] += 1
@@ -152,24 +150,37 @@ def deal_rows(
             ends[run], start = start, start + ends[run]
 
 
-@kernel("const float64[:,:], const int64[:,:], const int64[:], const W[:], int64[:], float64[:], float64[:]")
-def deal_bins(
-    bins: Array, spans: Array, groups: Array, factors: Array, starts: Array, entries: Array, amounts: Array
-) -> None:
-    """Deal whole sketches into runs: a bin's negatives at its lowest score, and its positives at its highest.
+@kernel(
+    "const float64[:,:], const int64[:,:], const int64[:], const W[:], "
+    "int64[:], float64[:,:], uint8[:,:], float64[:]",
+    allocates=False,
+)
+def to_rows(
+    bins: Array,
+    spans: Array,
+    groups: Array,
+    factors: Array,
+    owners: Array,
+    scores: Array,
+    truth: Array,
+    weight: Array,
+) -> int:
+    """Spell sketches as weighted rows: a bin's negatives at its lowest score, its positives at its highest.
 
-    `starts` are left at the runs' ends.
+    A row of weight 0 is left only where it marks the end of a bin. Return the number of rows.
     """
+    u, n = np.uint64, 0
     for i in range(len(spans)):
         factor = 1.0
         if factors is not None:
             factor = factors[i]
-        for side in range(2):
-            start = starts[2 * groups[i] + side]
-            for j in range(spans[i, 1]):
-                at, source = np.uint64(start + j), np.uint64(spans[i, 0] + j)
-                entries[at], amounts[at] = bins[source, side], bins[source, 2 + side] * factor
-            starts[2 * groups[i] + side] += spans[i, 1]
+        for at in range(u(spans[i, 0]), u(spans[i, 0] + spans[i, 1])):
+            for side in range(2):
+                owners[u(n)], scores[u(n), 0], truth[u(n), 0] = groups[i], bins[at, side], side
+                weight[u(n)] = bins[at, 2 + side] * factor
+                empty = (bins[at, 2 + side] == 0) & ((bins[at, 3] > 0) | (side == 1))
+                n += not (empty & (bins[at, 0] == bins[at, 1]))
+    return n
 
 
 @kernel("const int64[:], T[:], W[:]")

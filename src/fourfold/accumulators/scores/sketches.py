@@ -61,23 +61,9 @@ class Sketches:
         self, targets: Array, groups: Any, scores: Array, truth: Array, weight: Any, change: Change
     ) -> None:
         """Add (row, column) scores to the parts `targets[groups]`. A truth of 2 leaves a cell out."""
-        kinds, targets = (scores.dtype, _dtype(weight), _dtype(groups)), self._of(targets)
-        bins, spans = self._bins, self._spans[targets]
-        if 0 < spans[:, _SIZE].sum() <= scores.size // 2:
-            bins, truth = _packed(bins, spans), truth.copy()
-            spans[:, _START] = spans[:, _SIZE].cumsum() - spans[:, _SIZE]
-            sketch.absorb[kinds](scores, truth, weight, groups, bins, spans, self.mirrored)
-        cells, ends = np.flatnonzero(truth < 2), np.zeros(2 * len(targets), np.int64)
-        entries, amounts = (
-            np.empty(len(cells), scores.dtype),
-            None if weight is None else np.empty(len(cells)),
-        )
-        sketch.deal_rows[kinds](
-            scores.ravel(), truth.ravel(), weight, groups, cells, self.columns, ends, entries, amounts
-        )
-        del cells
-        _sort(ends, entries, amounts)
-        self._prepare_runs(targets, bins, spans, ends, entries, amounts, change)
+        if weight is not None and not weight.all():
+            truth = np.where(weight[:, None] > 0, truth, np.uint8(2))
+        self._prepare_cells(self._of(targets), groups, scores, truth, weight, change)
 
     def prepare_add(self, other: Self, move: Move, change: Change) -> None:
         spans, targets = other._spans[other._of(move.sources)], self._of(move.targets)
@@ -106,28 +92,45 @@ class Sketches:
     def _prepare_sketches(
         self, other: Self, spans: Array, groups: Array, targets: Array, factors: Any, change: Change
     ) -> None:
-        sizes, shifts = np.zeros((2, len(targets)), np.int64)
-        np.add.at(sizes, groups, spans[:, _SIZE])
+        shifts, most = np.zeros(len(targets), np.int64), 2 * int(spans[:, _SIZE].sum())
         np.maximum.at(shifts, groups, spans[:, _SHIFT])
-        ends = (runs := sizes.repeat(2)).cumsum() - runs
-        entries, amounts = np.empty((2, int(runs.sum())))
-        sketch.deal_bins[_dtype(factors),](other._bins, spans, groups, factors, ends, entries, amounts)
-        if len(groups) > len(targets):
-            _sort(ends, entries, amounts)
-        spans = self._spans[targets]
-        np.maximum(spans[:, _SHIFT], shifts, out=spans[:, _SHIFT])
-        self._prepare_runs(targets, self._bins, spans, ends, entries, amounts, change)
+        rows = np.empty(most, np.int64), np.empty((most, 1)), np.empty((most, 1), np.uint8), np.empty(most)
+        size = sketch.to_rows[_dtype(factors),](other._bins, spans, groups, factors, *rows)
+        owners, scores, truth, weight = (column[:size] for column in rows)
+        self._prepare_cells(
+            targets, owners, scores, truth, weight, change, shifts, len(groups) == len(targets)
+        )
 
-    def _prepare_runs(
+    def _prepare_cells(
         self,
         targets: Array,
-        bins: Array,
-        spans: Array,
-        ends: Array,
-        entries: Array,
-        amounts: Any,
+        groups: Any,
+        scores: Array,
+        truth: Array,
+        weight: Any,
         change: Change,
+        shifts: "Array | int" = 0,
+        in_order: bool = False,
     ) -> None:
+        """`targets` has a sketch for each group and column, and `shifts` the least that each may have."""
+        kinds = (scores.dtype, _dtype(weight), _dtype(groups))
+        bins, spans = self._bins, self._spans[targets]
+        if 0 < spans[:, _SIZE].sum() <= scores.size // 2:
+            bins, truth = _packed(bins, spans), truth.copy()
+            spans[:, _START] = spans[:, _SIZE].cumsum() - spans[:, _SIZE]
+            sketch.absorb[kinds](scores, truth, weight, groups, bins, spans, self.mirrored)
+        cells, ends = np.flatnonzero(truth < 2), np.zeros(2 * len(targets), np.int64)
+        entries, amounts = (
+            np.empty(len(cells), scores.dtype),
+            None if weight is None else np.empty(len(cells)),
+        )
+        sketch.deal_rows[kinds](
+            scores.ravel(), truth.ravel(), weight, groups, cells, scores.shape[1], ends, entries, amounts
+        )
+        del cells
+        if not in_order:
+            _sort(ends, entries, amounts)
+        np.maximum(spans[:, _SHIFT], shifts, out=spans[:, _SHIFT])
         sizes = spans[:, _SIZE] + ends[1::2]
         sizes[1:] -= ends[1:-1:2]
         out = np.empty((int(np.minimum(sizes, self.most).sum() + max(sizes.max() - self.most, 0)), 4))
