@@ -23,7 +23,7 @@ from fourfold.inputs.containers.column import (
     stack,
 )
 from fourfold.inputs.containers.tensors import from_jax, to_numpy, torch_opener
-from fourfold.inputs.containers.text import LONG, from_stream, from_unicode
+from fourfold.inputs.containers.text import LONG, LONG_UNICODE, from_stream, from_unicode
 
 Opener = Callable[[Any, str], "Array | Column"]
 
@@ -108,7 +108,7 @@ def _refuse(reason: str) -> Opener:
 def _from_numpy(data: Any, argument: str) -> "Array | Column":
     array = np.asarray(data)
     kind = array.dtype.kind
-    if kind == "U" and array.size >= LONG and array.itemsize:
+    if kind == "U" and array.size >= LONG_UNICODE and array.itemsize:
         return from_unicode(array)
     if kind in "OUST":
         return from_objects(array, argument)
@@ -196,10 +196,10 @@ def _from_pandas_nullable(array: Any, argument: str) -> "Array | Column":
 
 def _from_pandas_categorical(array: Any, argument: str) -> "Array | Column":
     names, codes = array._dtype._categories, array._ndarray
-    gaps = codes < 0
+    gaps, size = codes < 0, len(names)
 
     def entries(used: Any) -> "Array | Column":
-        if used is not None or len(names) > LONG:
+        if used is not None or size > LONG:
             return _from_pandas(names if used is None else names[used], argument)
         if (known := _CATEGORIES.get(key := (id(names), argument))) is None:
             if len(_CATEGORIES) >= 32:
@@ -207,7 +207,7 @@ def _from_pandas_categorical(array: Any, argument: str) -> "Array | Column":
             known = _CATEGORIES[key] = names, _from_pandas(names, argument)
         return known[1]
 
-    return from_codes(codes, len(names), entries, gaps if np.count_nonzero(gaps) else None)
+    return from_codes(codes, size, entries, gaps if np.count_nonzero(gaps) else None)
 
 
 _CATEGORIES: dict[tuple[int, str], tuple[Any, "Array | Column"]] = {}

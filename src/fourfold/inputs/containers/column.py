@@ -29,7 +29,7 @@ class Column:
     values: Any
     """Numbers, or positions in `names`. A NumPy array, a tensor still on its device, or `BestColumns`."""
     names: list[Any] | None = None
-    """The distinct values, where they are not numbers. Some may be unused."""
+    """The distinct values, where they are not numbers. Some may be unused. The list never changes."""
     absent: "Array | None" = None
     """True at nulls and masked entries. NaN is not marked here."""
 
@@ -161,7 +161,9 @@ def from_codes(
     dictionary = column_of(entries(used))
     names, places = dictionary.names, dictionary.values
     if dictionary.absent is None and names is not None and len(names) == len(places):
-        return Column(np.ascontiguousarray(codes), [names[i] for i in places.tolist()], absent)
+        if (order := places.tolist()) != sorted(order):
+            names = [names[i] for i in order]
+        return Column(np.ascontiguousarray(codes), names, absent)
     return dictionary.map(lambda values: values[codes]).without(absent).bare()
 
 

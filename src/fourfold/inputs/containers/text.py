@@ -1,6 +1,7 @@
 """Long columns of text, encoded in their own buffers, so that only the distinct strings become objects."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import c_int, c_int64, c_void_p
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from fourfold.kernels.threads import share_out
 
 LONG = 4096
 """Fewer rows do not repay the kernel's setting up, let alone its compilation."""
+LONG_UNICODE = 128
+"""The same for NumPy's strings, which are quick to set up and slow to make objects of."""
 
 
 class _Chunk(NamedTuple):
@@ -27,9 +30,14 @@ class _Chunk(NamedTuple):
 def from_unicode(array: Array) -> Column:
     """Read a NumPy array of dtype "U"."""
     flat, width = np.ascontiguousarray(array).reshape(-1), array.itemsize
-    chunk = _Chunk(np.arange(0, flat.nbytes + 1, width), [flat.view(np.uint8)])
-    codes, _, (starts, _) = _encode([chunk], None)
-    return Column(codes.reshape(array.shape), flat[starts // width].tolist())
+    memory, codes = flat.view(np.uint8), np.empty(len(flat), np.int32)
+
+    def fill(index: StringIndex, start: int, stop: int) -> None:
+        for at in range(start, stop, 1 << 16):  # So that the offsets stay in the cache.
+            end = min(at + (1 << 16), stop)
+            index.add(np.arange(at * width, end * width + 1, width), [0, len(memory)], None, codes[at:end])
+
+    return Column(codes.reshape(array.shape), flat[_indexed(memory, codes, fill).bounds[0] // width].tolist())
 
 
 def from_stream(data: Any, kind: str, absent: "Array | None", argument: str) -> Column:
@@ -101,8 +109,7 @@ def _encode(chunks: list[_Chunk], absent: "Array | None") -> tuple[Array, Array,
     edges = [0, *accumulate(len(chunk.places) - (chunk.places.ndim == 1) for chunk in chunks)]
     codes = np.empty(edges[-1], np.int32)
 
-    def work(start: int, stop: int) -> tuple[StringIndex, Array]:
-        index = StringIndex(memory)
+    def fill(index: StringIndex, start: int, stop: int) -> None:
         for (places, _), each, edge, end in zip(chunks, spans, edges, edges[1:], strict=False):
             first, last = max(start, edge) - edge, min(stop, end) - edge
             if first < last:
@@ -113,9 +120,18 @@ def _encode(chunks: list[_Chunk], absent: "Array | None") -> tuple[Array, Array,
                     bases[0] += 16 * first
                 gaps = None if absent is None else absent[rows]
                 index.add(places[first : last + 1], bases, gaps, codes[rows])
+
+    return codes, memory, _indexed(memory, codes, fill).bounds
+
+
+def _indexed(memory: Array, codes: Array, fill: Callable[[StringIndex, int, int], None]) -> StringIndex:
+    """Each thread fills its share of `codes` through an index of its own. Those are then made one."""
+
+    def work(start: int, stop: int) -> tuple[StringIndex, Array]:
+        fill(index := StringIndex(memory), start, stop)
         return index, codes[start:stop]
 
     (index, _), *others = share_out(work, len(codes), 4)
     for other in others:
         index.absorb(*other)
-    return codes, memory, index.bounds
+    return index

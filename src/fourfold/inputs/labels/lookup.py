@@ -63,11 +63,15 @@ class Lookup(dict[Any, int]):
         if type(example.values) is not np.ndarray:
             raise Unplanned
         encode = self._plan_numbers(example.values) if example.names is None else None
+        last: Any = (None,)  # The blocks of a batch share their names, as do batches of categories.
 
         def read(column: Column) -> tuple[Array, int]:
+            nonlocal last
             if encode is None:
-                table = list(map(self.__getitem__, column.names))  # type: ignore[arg-type]
-                codes, lowest = np.array(table).take(column.values), min(table)
+                if column.names is not last[0]:
+                    table = list(map(self.__getitem__, column.names))  # type: ignore[arg-type]
+                    last = column.names, np.array(table), min(table)
+                codes, lowest = last[1].take(column.values), last[2]
             else:
                 codes, lowest = encode(column.values)
             if column.absent is None:
