@@ -5,7 +5,9 @@ import functools
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels.compiler import Family, helper, kernel
+from fourfold.kernels.compiler import Family, generic_helper, helper, kernel
+
+_MANY = 2048
 
 
 @helper
@@ -27,7 +29,23 @@ def _slot(width: int, keys: Array, i: np.uint64, known: Array, slots: Array) -> 
     return slot
 
 
-@kernel("N, const int64[:,:], const F[:], boolean, int64[:,:], int32[:], int64[:], int64[:]", allocates=False)
+@generic_helper
+def _place(keys: Array, out: Array) -> int:
+    """Where many keys lie in a box of few cells, put the cell of each in `out`. Return the cells, or 0."""
+    n, cells = keys.shape[1], 1
+    for j in range(len(keys) if n >= _MANY else 0):
+        low = high = keys[j, 0]
+        for i in range(n):
+            low, high = min(low, keys[j, i]), max(high, keys[j, i])
+        if not 0 <= high - low < n // cells:
+            return 0
+        for i in range(n if high > low or not j else 0):
+            out[i] = np.int64(np.uint32(keys[j, i] - low)) * np.int64(np.uint32(cells)) + (out[i] if j else 0)
+        cells *= high - low + 1
+    return cells if n >= _MANY else 0
+
+
+@kernel("N, const int64[:,:], const F[:], boolean, int64[:,:], int32[:], int64[:], int64[:]")
 def _number(
     width: tuple[int, ...],
     keys: Array,
@@ -41,9 +59,13 @@ def _number(
     """False if it stopped for want of room, or because some known keys are not yet in their slots."""
     if sizes[1] < sizes[0] or (add and len(slots) == 1):
         return False
+    found = np.full(_place(keys, out), -1, np.int32)
     for i in range(np.uint64(keys.shape[1])):
         if fate is not None and np.uint8(fate[i]) != 1:
             out[i] = -1
+            continue
+        if len(found) and found[np.uint64(out[i])] >= 0:
+            out[i] = found[np.uint64(out[i])]
             continue
         slot = _slot(len(width), keys, np.uint64(i), known, slots)
         if add and slots[slot] < 0:
@@ -53,6 +75,8 @@ def _number(
                 known[j, sizes[0]] = keys[j, i]
             slots[slot] = sizes[0]
             sizes[0] = sizes[1] = sizes[0] + 1
+        if len(found):
+            found[np.uint64(out[i])] = slots[slot]
         out[i] = slots[slot]
     return True
 
