@@ -1,5 +1,6 @@
 """Times fourfold against its peers in one run, and prints the ratios. No test fails on a time."""
 
+import compileall
 import os
 import platform
 import statistics
@@ -8,6 +9,8 @@ from importlib.metadata import distributions
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
+
+import fourfold
 
 PEERS = {
     "numpy",
@@ -90,6 +93,11 @@ class Race:
             fixture.pedantic(function, rounds=rounds)
         session.benchmarks.clear()  # The table below replaces the plugin's own.
         return fixture.stats.stats.data
+
+
+def pytest_sessionstart():
+    """New processes find bytecode, as they do for the peers, since pip compiles what it installs."""
+    compileall.compile_dir(os.path.dirname(fourfold.__file__), quiet=1)
 
 
 @pytest.fixture
