@@ -238,3 +238,26 @@ def test_a_state_that_contradicts_itself_is_refused(damage, weight):
     state.arrays |= {name: change(state.arrays[name]) for name, change in damage.items()}
     with pytest.raises(ff.StateError, match="damaged"):
         ff.from_bytes(encode(description, state))
+
+
+@pytest.mark.parametrize("orders", ["CF", "FC", "FF"])
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("rows", [700, 300_000])
+def test_columns_may_lie_in_planes(rows, dtype, orders):
+    rng = np.random.default_rng(0)
+    truth, scores = rng.integers(-1, 2, (rows, 5)), rng.random((rows, 5)).astype(dtype)
+    mask = rng.random(rows) < 0.9
+    acc = ff.MultiLabel(5, threshold=0.5, ignore=-1)
+    acc.update(np.asarray(truth, order=orders[0]), np.asarray(scores, order=orders[1]), mask=mask)
+    truth, called = truth[mask], scores[mask] >= 0.5
+    hits = (called & (truth == 1)).sum(0)
+    assert acc.recall(None) == pytest.approx(hits / (truth == 1).sum(0))
+    assert acc.precision(None) == pytest.approx(hits / (called & (truth >= 0)).sum(0))
+    assert acc.accuracy() == pytest.approx(((called == truth) | (truth < 0)).all(1)[truth.max(1) >= 0].mean())
+
+
+def test_a_row_may_have_more_outcomes_of_a_kind_than_16_bits_hold():
+    truth, pred = np.ones((2, 2, 70_000), bool)
+    pred[1, :3] = False
+    acc = ff.MultiLabel(70_000).update(truth, pred)
+    assert (acc.accuracy(), acc.recall("samples")) == (0.5, pytest.approx(1 - 3 / 140_000, abs=1e-12))

@@ -8,6 +8,7 @@ import numpy as np
 from fourfold._types import Array
 from fourfold.inputs.containers.column import BFLOAT16, Column
 from fourfold.inputs.containers.tensors import to_numpy
+from fourfold.kernels.checking import widen_halves
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -54,6 +55,8 @@ def plan_array(example: Any, dtype: Any = None) -> Callable[[Any], Array] | None
             return lambda values: np.ascontiguousarray(to_numpy(values), wanted)
         if example.dtype == wanted and is_contiguous(example):
             return None
+        if example.dtype == np.float16 and wanted == np.float32:
+            return _from_halves
         return lambda values: np.ascontiguousarray(values, wanted)
     if not holds_numbers(example):
         raise Unplanned
@@ -66,3 +69,9 @@ def plan_array(example: Any, dtype: Any = None) -> Callable[[Any], Array] | None
         return values
 
     return convert
+
+
+def _from_halves(values: Array) -> Array:
+    out = np.empty(values.shape, np.float32)
+    widen_halves(values.ravel().view(np.uint16), out.ravel())
+    return out

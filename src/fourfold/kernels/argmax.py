@@ -14,7 +14,7 @@ from fourfold._types import Array
 from fourfold.kernels.compiler import Kernel, helper, kernel
 
 _WIDE = 48  # Narrower rows do not fill the vectors, so the kernels run down the columns instead.
-_BLOCK_BYTES = 2048
+_BLOCK_BYTES, _MANY = 2048, 1 << 16
 _ROWS, _PLANE_ROWS = 256, 2048
 _INFINITY = {"V": 0x7F80, "e": 0x7C00, "f": 0x7F80_0000, "d": 0x7FF0 << 48}
 
@@ -24,8 +24,9 @@ def plan_argmax(example: Array) -> Callable[[Array, Array], int]:
 
     It fills contiguous int64 `out` with each row's best column, or -1, and returns the number of those.
     """
-    if example.itemsize == 8 and example.shape[1] >= _WIDE and example.flags.carray:
-        return _argmax_doubles
+    repaid = example.itemsize == 8 or (example.itemsize == 4 and example.size >= _MANY)
+    if repaid and example.shape[1] >= _WIDE and example.flags.carray:
+        return _argmax_numpy
     run, bits, magnitude = _choose(example, _argmax_along, _argmax_down)
     infinity = _INFINITY[example.dtype.char]
     return lambda scores, out: run(scores.view(bits), magnitude, infinity, out)
@@ -52,8 +53,8 @@ def _choose(example: Array, along: Kernel, down: Kernel) -> tuple[Callable[..., 
     return run, bits, np.iinfo(bits).max
 
 
-def _argmax_doubles(scores: Array, out: Array) -> int:
-    """NumPy is quicker here, since few processors have a vector maximum of 64-bit integers."""
+def _argmax_numpy(scores: Array, out: Array) -> int:
+    """It reads a row only once. And few processors have a vector maximum of 64-bit integers."""
     scores.argmax(axis=1, out=out)  # It stops at a NaN.
     gaps = np.isnan(scores[np.arange(len(out)), out])
     out[gaps] = -1

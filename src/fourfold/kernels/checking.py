@@ -4,6 +4,8 @@ A row's *fate* has two bits: 1 if it is not dropped, and 2 if a value in it is m
 skipped or refused, and a boolean mask is a fate as it stands. A single *flag* is 0, 1 or one of those below.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fourfold._types import Array
@@ -72,6 +74,17 @@ def pass_flags(scores: Array, threshold: float, out: Array) -> int:
     return highest  # type: ignore[return-value]
 
 
+@kernel("const uint16[:], float32[:]", allocates=False)
+def widen_halves(bits: Array, out: Array) -> None:
+    """From float16. NumPy's conversion does not vectorise."""
+    u = np.uint32
+    for i in range(len(bits)):
+        size = u(bits[i] & u(0x7FFF))
+        wide: Any = u(u(size << u(13)) + (u(224 << 23) if size >= 0x7C00 else u(112 << 23)))
+        value = np.float32(np.int32(size)) * np.float32(2.0**-24) if size < 0x400 else wide.view(np.float32)
+        out[i] = -value if bits[i] >= 0x8000 else value
+
+
 @kernel("const T[:,:], const T[:], uint8[:,:]")
 def pass_columns(scores: Array, thresholds: Array, out: Array) -> int:
     """`pass_flags` with a threshold for each column."""
@@ -84,7 +97,7 @@ def pass_columns(scores: Array, thresholds: Array, out: Array) -> int:
     return highest  # type: ignore[return-value]
 
 
-@kernel("const uint8[:,:], const uint8[:,:], const F[:], uint8[:]", allocates=False)
+@kernel("const strided uint8[:,:], const strided uint8[:,:], const F[:], uint8[:]", allocates=False)
 def mark_flags(truth: Array, pred: Array, fate: Array, out: Array) -> bool:
     """The fates of rows of flags. False if one that is to be counted has a value that is no flag."""
     valid = True
@@ -107,17 +120,15 @@ def to_buckets(
     times: Array, low: float, high: float, scale: int, every: int, horizon: int, out: Array
 ) -> bool:
     """Scale times to ticks, and bucket them. One out of range or too far ahead is DEAD; say if none is."""
-    valid = True
+    valid, bucket = True, np.int64(0)
     for i in range(len(times)):
         inside = (low <= times[i]) & (times[i] <= high)
         scaled = (times[i] if inside else low) * scale
         tick = np.int64(scaled)
         tick -= tick > scaled  # Down, not towards zero.
         inside &= tick <= horizon
-        bucket = np.int64(
-            min(tick * (1 / every), 9e18)
-        )  # Nearly always right, and far quicker than dividing.
-        if not 0 <= tick - bucket * every < every:
+        # It is mostly the bucket of the row before. Between unlike signs the difference could overflow.
+        if np.uint64(tick - bucket * every) >= np.uint64(every) or tick ^ bucket < 0:
             bucket = tick // every
         out[i] = bucket if inside else DEAD
         valid &= inside

@@ -1,12 +1,12 @@
 """Makes the plan for a form of call, from the stages of the leaf and of the wrappers."""
 
 import math
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from fourfold._errors import InputError
-from fourfold._types import Array
 from fourfold.accumulators.engine.state import State
 from fourfold.inputs.batch import Batch
 from fourfold.inputs.containers.column import Column
@@ -96,16 +96,15 @@ def plan_shaped(state: State, batch: Batch, given: Example, keys: dict[str, Any]
     def flattener(before: Any, after: Column | None) -> Any:
         if after is None or (not before.ndim and after is not batch.truth and after is not batch.pred):
             return lambda column: column
-        shape, moved = (size, *after.shape[axes:]), class_axis is not None and after.ndim > axes
-        order = [*range(before.ndim)]
-        if moved:
+        shape, order = (size, *after.shape[axes:]), [*range(before.ndim)]
+        if class_axis is not None and after.ndim > axes:
             order.append(order.pop(class_axis))
-        times = math.prod(shape) // math.prod(before.shape)
-
-        def flatten(values: Array) -> Array:
-            return values.transpose(order).reshape(shape) if times == 1 else values.repeat(times)
-
-        return flatten if type(before) is np.ndarray else lambda column: column.map(flatten)
+        flatten: Any = methodcaller("reshape", shape)
+        if (times := math.prod(shape) // math.prod(before.shape)) > 1:
+            flatten = methodcaller("repeat", times)
+        elif order != sorted(order):
+            flatten = lambda values: values.transpose(order).reshape(shape)  # noqa: E731
+        return flatten if type(before) is np.ndarray else methodcaller("map", flatten)
 
     pairs = zip(given[:4], (batch.truth, batch.pred, batch.weight, batch.mask), strict=True)
     flat_truth, flat_pred, flat_weight, flat_mask = (flattener(*pair) for pair in pairs)
