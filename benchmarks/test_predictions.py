@@ -10,7 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 import fourfold as ff
 from benchmarks.data import scored
 from benchmarks.test_monitor import EVENTS, ours, rows
-from fourfold.monitor.counting import Counting
+from fourfold.monitor.pipeline import Pipeline
 from fourfold.monitor.snapshots import snapshot
 
 
@@ -50,7 +50,7 @@ def test_the_cost_to_the_monitor(race, tmp_path):
         return ours(path, "--score", "score", "--id", "id")
 
     def not_counting():
-        with mock.patch.object(Counting, "_record_arrivals"):
+        with mock.patch.object(Pipeline, "_record_arrivals"):
             return counting()
 
     assert [snapshot(run()).predictions.count for run in (counting, not_counting)] == [len(made), 0]

@@ -11,11 +11,12 @@ from fourfold._types import Array
 from fourfold.inputs.labels.text import shortest
 from fourfold.inputs.times import SECOND
 from fourfold.metrics.estimation import USUAL
-from fourfold.monitor import ledger, prediction_series, reduction
+from fourfold.monitor import prediction_series, reduction
 from fourfold.monitor.alerts.firing import Alerts
-from fourfold.monitor.counting import Counting
 from fourfold.monitor.events.fields import with_settled_labels
+from fourfold.monitor.pipeline import Pipeline
 from fourfold.monitor.prometheus import Collector, Families, spell_key
+from fourfold.monitor.running_totals import CELLS, OUTCOMES, OVERALL, WEIGHTS, coverage
 from fourfold.monitor.settings import Settings
 from fourfold.reporting.stream import Coverage
 
@@ -24,29 +25,29 @@ _FIRING_SLICES = 100  # Series for each rule.
 _TAKEN = {"window", "job", "instance", "le", "quantile"}
 
 
-def exposition(settings: Settings, counting: Counting, status: dict[str, Any]) -> Callable[[], Iterator[Any]]:
+def exposition(settings: Settings, pipeline: Pipeline, status: dict[str, Any]) -> Callable[[], Iterator[Any]]:
     """Take what must be of this moment. The result reads the windows and measures them, and needs no lock."""
-    clock, by, tallies = settings.clock, settings.fields.by, counting.ledger
+    clock, by, totals = settings.clock, settings.fields.by, pipeline.totals
     hourly = not _HOUR % clock.every and clock.every * clock.keep >= _HOUR
     lengths = [*(rule.length for rule in settings.rules), *[_HOUR // clock.every] * hourly, clock.keep]
-    end = tallies.end or 0
+    end = totals.end or 0
     firsts = {str(clock.spell(length * clock.every)): end - length + 1 for length in lengths}
-    cells = {window: tallies.sums(first, end) for window, first in firsts.items()}
-    keys = [counting.recorder.key_of(slot) for slot in range(1, len(tallies.keys))]
-    newest = None if tallies.end is None else end * clock.every
+    cells = {window: totals.sums(first, end) for window, first in firsts.items()}
+    keys = [pipeline.recorder.key_of(slot) for slot in range(1, len(totals.keys))]
+    newest = None if totals.end is None else end * clock.every
     positive = settings.outcomes.positive
     if settings.reader.labels.discovered and settings.reader.labels.spellings.kind is None:
-        classes = {shortest(label) for label in counting.recorder.labels}
+        classes = {shortest(label) for label in pipeline.recorder.labels}
         positive = positive if not classes or classes & {"1", "0", "-1"} else None
-    said, labelled = counting.recorders[-1], settings.fields.y_true is not None
-    latest = said.ledger.end or 0
+    said, labelled = pipeline.recorders[-1], settings.fields.y_true is not None
+    latest = said.totals.end or 0
 
     def measure() -> Iterator[Any]:
         views: dict[str | None, Any] = {
-            window: with_settled_labels(reduction.total(counting.windows, first, end))
+            window: with_settled_labels(reduction.total(pipeline.windows, first, end))
             for window, first in firsts.items()
         }
-        collector = Collector(counting.windows, over=firsts)
+        collector = Collector(pipeline.windows, over=firsts)
         yield from collector._families(
             views if labelled else {}, [rule.name for rule in settings.rules if not rule.on_predictions]
         )
@@ -61,9 +62,9 @@ def exposition(settings: Settings, counting: Counting, status: dict[str, Any]) -
             if positive is not None:
                 _outcomes(out, window, sums, by, keys)
             if settings.fields.id is not None:
-                _coverage(out, window, Coverage(*ledger.coverage(sums[ledger.OVERALL]).tolist()))
+                _coverage(out, window, Coverage(*coverage(sums[OVERALL]).tolist()))
         yield from out.families.values()
-        yield from _status_families(status, newest, counting.alerts, by)
+        yield from _status_families(status, newest, pipeline.alerts, by)
 
     return measure
 
@@ -73,10 +74,10 @@ def _outcomes(out: Families, window: str, cells: Array, by: list[str], keys: lis
     names = _label_names(by)
     places = [key if len(by) > 1 else [key] for key in keys] if by else [[]]
     for place, row in zip(places, cells[bool(by) :], strict=True):
-        if by and not row[: ledger.OUTCOMES].any():
+        if by and not row[:OUTCOMES].any():
             continue
         labels = {"window": window} | {name: key or "" for name, key in zip(names, place, strict=True)}
-        amounts = np.maximum(row[ledger.WEIGHTS] if len(row) > ledger.CELLS else row[: ledger.OUTCOMES], 0)
+        amounts = np.maximum(row[WEIGHTS] if len(row) > CELLS else row[:OUTCOMES], 0)
         tp, fp, fn, tn, mixed_up = amounts.tolist()
         out.gauge("true_positives", "Rows of the positive class that were flagged.", tp, labels)
         out.gauge("false_positives", "Rows of other classes that were flagged.", fp, labels)

@@ -27,7 +27,7 @@ class _Feed:
     def __init__(self, monitor: Monitor, names: Names, stack: ExitStack) -> None:
         self._monitor, self._settings, self._follow = monitor, monitor._settings, names.follow
         self._merge, self._began = Merge(self._settings, names.follow), time.monotonic()
-        self._one_stream, monitor._counting.patient = names.is_one_stream, not names.is_one_stream
+        self._one_stream, monitor._pipeline.patient = names.is_one_stream, not names.is_one_stream
         self._number = -(2**62)
         """Of the next event. Where several sources are merged it is no line, and so is kept below zero."""
         self._lanes: dict[str, Lane] = {}

@@ -8,19 +8,29 @@ import numpy as np
 
 from fourfold import Windowed, from_bytes
 from fourfold.accumulators.interface import add_buckets, between, buckets, by_slice, spec
-from fourfold.monitor import ledger
 from fourfold.monitor.events.fields import ABSENT
 from fourfold.monitor.events.outcomes import Outcomes
 from fourfold.monitor.events.recorder import as_column, spelled_key
-from fourfold.monitor.ledger import Ledger
+from fourfold.monitor.running_totals import (
+    CELLS,
+    FLAGGED,
+    FN,
+    FP,
+    MIXED_UP,
+    OTHER,
+    TN,
+    TP,
+    RunningTotals,
+    coverage,
+)
 from fourfold.state.format import require
 
 _PROGRESS = {"events": int, "bad": dict, "slices": list, "labels": list, "overflow": int, "alerts": list}
 _LONG_AGO = -(2**62)
 
 
-def read_version_1(connection: sqlite3.Connection) -> tuple[Any, Any, Windowed[Any], Ledger]:
-    """The settings, progress, windows and ledger. With no checksums, they can only be held to each other."""
+def read_version_1(connection: sqlite3.Connection) -> tuple[Any, Any, Windowed[Any], RunningTotals]:
+    """The settings, progress, windows and totals. With no checksums, they can only be held to each other."""
     [(fields, progress, bare)] = connection.execute("SELECT * FROM monitor")
     fields, progress, windows = json.loads(fields), json.loads(progress), from_bytes(bare)
     require(
@@ -43,24 +53,26 @@ def read_version_1(connection: sqlite3.Connection) -> tuple[Any, Any, Windowed[A
         # It did not say when a resolved incident began, so all before its end counts as reported.
         over = change["state"] != "firing" and change["bucket"] is not None
         change |= {"span": None, "past": [[_LONG_AGO, change["bucket"]]] * over}
-    return fields, progress, windows, _ledger(connection, windows, fields, progress["clock"])
+    return fields, progress, windows, _totals(connection, windows, fields, progress["clock"])
 
 
-def _ledger(connection: sqlite3.Connection, windows: Windowed[Any], fields: Any, clock: int | None) -> Ledger:
+def _totals(
+    connection: sqlite3.Connection, windows: Windowed[Any], fields: Any, clock: int | None
+) -> RunningTotals:
     about = spec(windows)
     assert about.clock is not None
-    tallies, outcomes, by = Ledger(about.clock.keep, False), Outcomes(about), fields["by"]
+    totals, outcomes, by = RunningTotals(about.clock.keep, False), Outcomes(about), fields["by"]
     for bucket in buckets(windows):
         parts = (by_slice if by else between)(windows, bucket, bucket)
-        cells, found = np.zeros((len(parts.keys), ledger.CELLS)), parts.outcomes(outcomes.positive)
+        cells, found = np.zeros((len(parts.keys), CELLS)), parts.outcomes(outcomes.positive)
         if found is not None:
             right, _, (tp, fp, fn, _) = found
-            cells[:, [ledger.TP, ledger.FP, ledger.FN, ledger.TN]] = np.transpose([tp, fp, fn, right - tp])
-        cells[:, ledger.MIXED_UP] = parts.counts - cells.sum(1)
+            cells[:, [TP, FP, FN, TN]] = np.transpose([tp, fp, fn, right - tp])
+        cells[:, MIXED_UP] = parts.counts - cells.sum(1)
         if fields["id"] is not None:
-            cells[:, [ledger.FLAGGED, ledger.OTHER]] = ledger.coverage(cells)[:, ::2]
+            cells[:, [FLAGGED, OTHER]] = coverage(cells)[:, ::2]
         keys = [spelled_key(key if len(by) > 1 else [key]) for key in parts.keys] if by else []
-        tallies.fill(bucket, keys, cells)
+        totals.fill(bucket, keys, cells)
     waiting = connection.execute(
         "SELECT bucket, pred, slice FROM events WHERE truth IS NULL AND bucket >= ?",
         (int(ABSENT) if clock is None else clock - about.clock.keep,),
@@ -68,9 +80,9 @@ def _ledger(connection: sqlite3.Connection, windows: Windowed[Any], fields: Any,
     while rows := waiting.fetchmany(1 << 15):
         when, preds, keys = map(list, zip(*rows, strict=True))
         room = 2 * (about.max_slices or 0)
-        slots = np.array([tallies.slot_within(key, room, len(by)) for key in keys]) if by else None
-        tallies.add(np.array(when), slots, outcomes.of_predictions(as_column(preds)))
-    return tallies
+        slots = np.array([totals.slot_within(key, room, len(by)) for key in keys]) if by else None
+        totals.add(np.array(when), slots, outcomes.of_predictions(as_column(preds)))
+    return totals
 
 
 def make_way(connection: sqlite3.Connection) -> None:

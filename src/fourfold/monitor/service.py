@@ -23,13 +23,13 @@ from fourfold.accumulators.interface import (
     part_count,
 )
 from fourfold.monitor import reduction
-from fourfold.monitor.counting import Counting
 from fourfold.monitor.events.fields import with_settled_labels
 from fourfold.monitor.events.parsing import Parsed
 from fourfold.monitor.events.reader import Fields
 from fourfold.monitor.exposition import exposition
-from fourfold.monitor.ledger import Ledger
 from fourfold.monitor.notes import log, note
+from fourfold.monitor.pipeline import Pipeline
+from fourfold.monitor.running_totals import RunningTotals
 from fourfold.monitor.settings import Settings
 from fourfold.monitor.snapshots import Snapshot, summary
 from fourfold.monitor.sources.source import UNNAMED
@@ -159,7 +159,7 @@ class Monitor:
         from fourfold.monitor.server import Content, Server
 
         self._require_working()
-        predictions = self._counting.recorders[-1].windows if self._settings.predicts else None
+        predictions = self._pipeline.recorders[-1].windows if self._settings.predicts else None
         content = Content(
             self, self.status, self._snapshot, self._windows, predictions, lambda: self._failure
         )
@@ -169,7 +169,7 @@ class Monitor:
     def collect(self) -> Iterator[Any]:
         """What /metrics shows. It makes the monitor a collector for a `prometheus_client` registry."""
         with self._lock:
-            measure = exposition(self._settings, self._counting, self.status())
+            measure = exposition(self._settings, self._pipeline, self.status())
         return measure()
 
     def commit(self) -> None:
@@ -203,7 +203,7 @@ class Monitor:
     def _snapshot(self, whole: bool = False) -> Snapshot:
         """Unless they are wanted `whole`, the windows are only as fine as a page shows them."""
         with self._lock:
-            status, held = self.status(), [recorder.windows for recorder in self._counting.recorders]
+            status, held = self.status(), [recorder.windows for recorder in self._pipeline.recorders]
             kept = list(map(buckets, held))
             small = whole or sum(map(part_count, held)) <= reduction.SMALL
             held = [
@@ -223,43 +223,43 @@ class Monitor:
 
     def _resume(self, saved: Saved | None) -> None:
         settings, store = self._settings, self._store
-        self._windows, ledger, progress, forgotten = settings.windows.empty(), settings.new_ledger(), {}, 0
+        self._windows, totals, progress, forgotten = settings.windows.empty(), settings.new_totals(), {}, 0
         predictions = None
         if saved is not None:
             settings.require_same(saved.fields, saved.windows, store.path)
-            ledger, progress, store.saved = saved.ledger, saved.progress, None
-            if ledger.keep != settings.clock.keep:
-                forgotten = ledger.keep + (settings.settle or 0)
-            self._windows = _lengthened(saved.windows, ledger, settings.windows, settings.clock.keep)
+            totals, progress, store.saved = saved.totals, saved.progress, None
+            if totals.keep != settings.clock.keep:
+                forgotten = totals.keep + (settings.settle or 0)
+            self._windows = _lengthened(saved.windows, totals, settings.windows, settings.clock.keep)
             if saved.predictions is not None and settings.predictions is not None:
                 windows = _lengthened(*saved.predictions, settings.predictions, settings.clock.keep)
                 predictions = windows, saved.predictions[1]
         self._positions: dict[str, Any] = progress.get("positions", {})
         self._gaps: int = progress.get("gaps", 0)
         self._topics: list[dict[str, Any]] = []
-        self._counting = counting = Counting(
-            settings, store.connection, self._windows, ledger, progress, predictions
+        self._pipeline = pipeline = Pipeline(
+            settings, store.connection, self._windows, totals, progress, predictions
         )
         with self._changing():
-            if forgotten and counting.join is not None and counting.clock is not None:
-                counting.join.forget(
-                    counting.clock - forgotten
+            if forgotten and pipeline.join is not None and pipeline.clock is not None:
+                pipeline.join.forget(
+                    pipeline.clock - forgotten
                 )  # Or those that have expired would wait again.
             if forgotten or store.rewrites:
                 self._commit()
         store.start()
 
     def _saved(self) -> Saved:
-        progress = self._counting.dump() | {"positions": self._positions, "gaps": self._gaps}
+        progress = self._pipeline.dump() | {"positions": self._positions, "gaps": self._gaps}
         progress |= {"topics": self._topics} if self._topics else {}
         progress["undelivered"] = 0 if self._outbox is None else len(self._outbox)
-        predicted, reference = self._counting.predicted, self._settings.reference
+        predicted, reference = self._pipeline.predicted, self._settings.reference
         return Saved(
             self._settings.dump(),
             progress,
             self._windows,
-            self._counting.ledger,
-            None if predicted is None else (predicted.windows, predicted.ledger),
+            self._pipeline.totals,
+            None if predicted is None else (predicted.windows, predicted.totals),
             None if reference is None else reference.leaf,
         )
 
@@ -273,12 +273,12 @@ class Monitor:
     ) -> None:
         """`update`, for sources that have names and number their lines."""
         with self._changing():
-            line = self._counting.events + 1 if first_line is None else first_line
+            line = self._pipeline.events + 1 if first_line is None else first_line
             for start in range(0, len(items), _BATCH):
                 self._fed = monotonic()
-                if self._counting.take(items[start : start + _BATCH], line + start):
+                if self._pipeline.take(items[start : start + _BATCH], line + start):
                     self._heard = monotonic()
-                    self._counting.alerts.set_silent(False)
+                    self._pipeline.alerts.set_silent(False)
             moved = self._positions | {name: at for name, at in positions.items() if at is not None}
             self._unsaved |= bool(items or gaps) or (moved, list(topics)) != (self._positions, self._topics)
             self._positions, self._gaps, self._topics = moved, self._gaps + gaps, list(topics)
@@ -290,13 +290,13 @@ class Monitor:
 
     def _end_patience(self) -> None:
         with self._changing():
-            self._counting.patient, self._unsaved = False, True
-            if self._counting.join is not None and self._counting.clock is not None:
-                self._counting.join.end_patience(self._counting.clock)
+            self._pipeline.patient, self._unsaved = False, True
+            if self._pipeline.join is not None and self._pipeline.clock is not None:
+                self._pipeline.join.end_patience(self._pipeline.clock)
 
     def _do_what_is_due(self) -> None:
         if monotonic() >= self._next_look:
-            self._counting.look()
+            self._pipeline.look()
             self._next_look = monotonic() + LOOK_SECONDS
         self._announce()
         if self._unsaved and monotonic() >= self._next_commit:
@@ -304,21 +304,21 @@ class Monitor:
 
     def _tick(self) -> None:
         with self._changing():
-            if monotonic() - self._heard >= self._counting.alerts.silence:
-                self._counting.alerts.set_silent(True)
+            if monotonic() - self._heard >= self._pipeline.alerts.silence:
+                self._pipeline.alerts.set_silent(True)
             if monotonic() - self._fed >= LOOK_SECONDS:
-                self._unsaved |= self._counting.conclude()
+                self._unsaved |= self._pipeline.conclude()
             self._unsaved |= self._outbox is not None and self._outbox.record()
             self._do_what_is_due()
 
     def _finish(self) -> None:
-        self._counting.conclude(forever=self._store.path is None)
-        if held := len(self._counting.jumps.held):
+        self._pipeline.conclude(forever=self._store.path is None)
+        if held := len(self._pipeline.jumps.held):
             message = (
                 f"the time jumps by more than keep; {held:,} events wait for more to confirm or refute it"
             )
             note("warning", message=message)
-        self._counting.look()
+        self._pipeline.look()
         if self._outbox is not None:
             self._commit()
             self._outbox.finish()
@@ -327,7 +327,7 @@ class Monitor:
 
     def _announce(self) -> None:
         """Before the commit, so that a crash can repeat a change but never lose one."""
-        alerts = self._counting.alerts
+        alerts = self._pipeline.alerts
         changes, alerts.changes = alerts.changes, []
         for change in changes:
             self._unsaved, self._next_commit = True, 0.0
@@ -342,12 +342,12 @@ class Monitor:
 
     def _commit(self, last: bool = False) -> None:
         self._announce()
-        start, counting = monotonic(), self._counting
+        start, pipeline = monotonic(), self._pipeline
         if self._store.path is not None:
-            self._store.commit(self._saved(), [one.changed for one in counting.recorders], last)
-        for recorder in counting.recorders:
+            self._store.commit(self._saved(), [one.changed for one in pipeline.recorders], last)
+        for recorder in pipeline.recorders:
             recorder.changed.clear()
-            recorder.ledger.changed.clear()
+            recorder.totals.changed.clear()
         if self._outbox is not None:
             self._outbox.committed()
         # However large the state, commits take no more than a tenth of the time.
@@ -374,15 +374,15 @@ class Monitor:
                 raise
 
 
-def _lengthened(old: Windowed[Any], ledger: Ledger, like: Windowed[Any], keep: int) -> Windowed[Any]:
-    """The windows, and in place their ledger, with a `keep` that may have grown."""
-    if ledger.keep == keep:
+def _lengthened(old: Windowed[Any], totals: RunningTotals, like: Windowed[Any], keep: int) -> Windowed[Any]:
+    """The windows, and in place their totals, with a `keep` that may have grown."""
+    if totals.keep == keep:
         return old
     windows = like.empty()
     for bucket in buckets(old):
         add_buckets(windows, bucket_states(old, [bucket]).items())
     leave_out(windows, expired=old.expired, dropped=old.dropped)
-    ledger.lengthen(keep)
+    totals.lengthen(keep)
     return windows
 
 

@@ -21,7 +21,7 @@ from fourfold.monitor.alerts.rules import Means, read_rules
 from fourfold.monitor.events.outcomes import Outcomes
 from fourfold.monitor.events.parsing import Bad
 from fourfold.monitor.events.reader import EventReader, Fields
-from fourfold.monitor.ledger import Ledger
+from fourfold.monitor.running_totals import RunningTotals
 
 
 class Settings:
@@ -85,8 +85,8 @@ class Settings:
         """Whether a bucket is counted while more labels for it may come."""
         return None not in (self.fields.id, self.fields.y_true) and self.settle is None
 
-    def new_ledger(self) -> Ledger:
-        return Ledger(self.clock.keep, self.fields.weight is not None)
+    def new_totals(self, labelled: bool = True) -> RunningTotals:
+        return RunningTotals(self.clock.keep, labelled and self.fields.weight is not None)
 
     def dump(self) -> dict[str, Any]:
         """Those that the windows do not hold."""

@@ -14,7 +14,7 @@ from fourfold.monitor.alerts.firing import firing
 from fourfold.monitor.events import join
 from fourfold.monitor.events.fields import label_doubts, with_settled_labels
 from fourfold.monitor.events.reader import CAUSES
-from fourfold.monitor.ledger import OVERFLOW, coverage
+from fourfold.monitor.running_totals import OVERFLOW, coverage
 from fourfold.monitor.standing import standing
 from fourfold.monitor.store import Saved, load
 from fourfold.reporting.document import Report, web_page
@@ -115,7 +115,7 @@ def summary(saved: Saved) -> dict[str, Any]:
 def _coverage(saved: Saved) -> dict[str, Any]:
     clock = spec(saved.windows).clock
     assert clock is not None
-    held, cells = saved.ledger.kept()
+    held, cells = saved.totals.kept()
     counts = coverage(cells).astype(np.int64)
     rows = zip((held * clock.every / SECOND).tolist(), counts.tolist(), strict=True)
     return Coverage(*counts.sum(0).tolist()).as_json() | {"buckets": [[start, *four] for start, four in rows]}

@@ -21,14 +21,14 @@ from fourfold.accumulators.interface import (
     without_buckets,
 )
 from fourfold.monitor import migration
-from fourfold.monitor.ledger import Ledger
+from fourfold.monitor.running_totals import RunningTotals
 from fourfold.state.files import PathLike
 from fourfold.state.format import require
 
 APPLICATION = 0x34464C44  # "4FLD"
 VERSION = 2
-LABELLED, PREDICTED = ("labelled", "ledger"), ("predicted", "predicted ledger")
-"""The series in the table of buckets: of some windows, and of their ledger."""
+LABELLED, PREDICTED = ("labelled", "totals"), ("predicted", "predicted totals")
+"""The series in the table of buckets: of some windows, and of their totals."""
 REFERENCE = "reference"
 
 _SCHEMA = [
@@ -56,8 +56,8 @@ class Saved(NamedTuple):
     fields: dict[str, Any]
     progress: dict[str, Any]
     windows: Windowed[Any]
-    ledger: Ledger
-    predictions: tuple[Windowed[Any], Ledger] | None = None
+    totals: RunningTotals
+    predictions: tuple[Windowed[Any], RunningTotals] | None = None
     """Where they are counted apart from `windows`."""
     reference: Accumulator | None = None
 
@@ -117,7 +117,7 @@ class Store:
         A checksum of the events costs a pass over them, so only the `last` commit has one.
         """
         run = self.connection.execute
-        self._write(LABELLED, saved.windows, saved.ledger, changed[0])
+        self._write(LABELLED, saved.windows, saved.totals, changed[0])
         if saved.predictions is not None:
             self._write(PREDICTED, *saved.predictions, changed[1])
         if not self._has_reference:
@@ -134,15 +134,15 @@ class Store:
         run("BEGIN")
 
     def _write(
-        self, names: tuple[str, str], windows: Windowed[Any], ledger: Ledger, changed: set[int]
+        self, names: tuple[str, str], windows: Windowed[Any], totals: RunningTotals, changed: set[int]
     ) -> None:
-        (name, ledger_name), kept, tallied = names, buckets(windows), ledger.buckets.tolist()
+        (name, totals_name), kept, tallied = names, buckets(windows), totals.buckets.tolist()
         for bucket in {bucket for series, bucket in self._checksums if series == name}.difference(kept):
             self._put(name, bucket, None)
         for bucket in kept if self.rewrites else sorted(changed.intersection(kept)):
             self._put(name, bucket, bucket_states(windows, [bucket])[bucket].to_bytes())
-        for bucket in tallied if self.rewrites else sorted(ledger.changed):
-            self._put(ledger_name, bucket, ledger.dump(bucket))
+        for bucket in tallied if self.rewrites else sorted(totals.changed):
+            self._put(totals_name, bucket, totals.dump(bucket))
         bare = without_buckets(windows).to_bytes()
         self.connection.execute("INSERT OR REPLACE INTO windows VALUES (?, ?)", (name, bare))
 
@@ -239,15 +239,15 @@ def _read(connection: sqlite3.Connection, checksums: Checksums) -> Saved:
             checksums[series, bucket] = _bucket_checksum(series, bucket, state)
             yield bucket, state
 
-    def series(names: tuple[str, str], weighted: bool) -> tuple[Windowed[Any], Ledger]:
+    def series(names: tuple[str, str], weighted: bool) -> tuple[Windowed[Any], RunningTotals]:
         windows = from_bytes(whole[names[0]])
         about = spec(windows)
         require(about.keys[:1] == ("time",), "its windows are foreign")
         assert about.clock is not None
         add_buckets(windows, ((bucket, from_bytes(state)) for bucket, state in states(names[0])))
-        ledger = Ledger(about.clock.keep, weighted)
-        ledger.restore(states(names[1]))
-        return windows, ledger
+        totals = RunningTotals(about.clock.keep, weighted)
+        totals.restore(states(names[1]))
+        return windows, totals
 
     [(fields, progress, checksum)] = connection.execute("SELECT fields, progress, checksum FROM monitor")
     whole = dict(connection.execute("SELECT series, state FROM windows"))

@@ -4,6 +4,7 @@ import pytest
 
 from fourfold.monitor import read, status
 from tests.monitor.streams import event, watch
+from tests.monitor.test_prometheus import get
 
 WEEK, YEAR = 7 * 86_400, 365 * 86_400
 
@@ -33,3 +34,11 @@ def test_a_jump_at_the_end_of_a_run_waits_for_the_next(tmp_path, then, rows, bad
     with watch(db=db) as monitor:
         monitor.update([event(t=then)])
     assert (read(db).count, status(db)["held"], status(db)["bad"]["bad_time"]) == (rows, 0, bad)
+
+
+def test_the_page_follows_the_predictions_after_a_stray_first_event():
+    with watch(id="id", alerts=["selection_rate < 0.5 over 1h"]) as monitor:
+        port = monitor.serve(0)
+        monitor.update([event(None, 1, YEAR, id="stray"), *(event(None, 0, id=n) for n in range(100))])
+        monitor.update([event(None, 0, 300, id="next")])
+        assert "From 101 rows" in get(port, "/")[1]

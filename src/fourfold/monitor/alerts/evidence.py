@@ -18,7 +18,18 @@ from fourfold.metrics.intervals import z_score
 from fourfold.metrics.registry import Definition
 from fourfold.monitor.alerts.rules import Rule
 from fourfold.monitor.events.recorder import Recorder
-from fourfold.monitor.ledger import FN, FP, MIXED_UP, OUTCOMES, OVERALL, SQUARES, TN, TP, WEIGHTS, coverage
+from fourfold.monitor.running_totals import (
+    FN,
+    FP,
+    MIXED_UP,
+    OUTCOMES,
+    OVERALL,
+    SQUARES,
+    TN,
+    TP,
+    WEIGHTS,
+    coverage,
+)
 from fourfold.monitor.shares import trials
 
 FEWEST_ROWS = 30  # Below this, an interval is no guide to the tails.
@@ -26,15 +37,15 @@ _TOLERATED = 0.02
 _ONE_OF_EACH = np.eye(OUTCOMES)
 
 
-class Spans(NamedTuple):
-    """Each is the buckets from `first` to `last`, in a slot of the ledger."""
+class SlotSpans(NamedTuple):
+    """Each is the buckets from `first` to `last`, in a slot of the totals."""
 
     first: Array
     last: Array
     slots: Array
 
-    def take(self, chosen: Any) -> "Spans":
-        return Spans(self.first[chosen], self.last[chosen], self.slots[chosen])
+    def take(self, chosen: Any) -> "SlotSpans":
+        return SlotSpans(self.first[chosen], self.last[chosen], self.slots[chosen])
 
 
 def share_evidence(successes: Any, trials: Any, limit: float) -> Any:
@@ -66,37 +77,37 @@ class Evidence(ABC):
 
     def __init__(self, rule: Rule, recorder: Recorder, final: "Array | None") -> None:
         """`final` is None if no label can be overdue."""
-        self._rule, self._ledger, self._final = rule, recorder.ledger, final
+        self._rule, self._totals, self._final = rule, recorder.totals, final
 
     def past_limit(self, first: Array, last: Array) -> Array:
         """For each of some spans and every slot, as the labels stand."""
-        width = len(self._ledger.keys)
-        spans = Spans(first.repeat(width), last.repeat(width), np.tile(np.arange(width), len(last)))
+        width = len(self._totals.keys)
+        spans = SlotSpans(first.repeat(width), last.repeat(width), np.tile(np.arange(width), len(last)))
         return np.asarray(self._rule.holds(self.values(spans)).reshape(-1, width))
 
     @abstractmethod
-    def values(self, spans: Spans, lean: int = 0) -> Array: ...
+    def values(self, spans: SlotSpans, lean: int = 0) -> Array: ...
 
     @abstractmethod
-    def reaches(self, spans: Spans, needed: Any, side: int) -> Array:
+    def reaches(self, spans: SlotSpans, needed: Any, side: int) -> Array:
         """Whether `side` times the strength is as much as `needed`, however overdue labels turn out."""
 
 
 class CountEvidence(Evidence):
-    """From the ledger, for accuracy and the metrics of one class's four counts."""
+    """From the totals, for accuracy and the metrics of one class's four counts."""
 
     def __init__(self, rule: Rule, recorder: Recorder, final: "Array | None") -> None:
         super().__init__(rule, recorder, final)
         self._terms = _share_terms(rule.metric.definition)
 
     def past_limit(self, first: Array, last: Array) -> Array:
-        return np.asarray(self._rule.holds(self._value(self._outcomes(self._ledger.sums(first, last)))))
+        return np.asarray(self._rule.holds(self._value(self._outcomes(self._totals.sums(first, last)))))
 
-    def values(self, spans: Spans, lean: int = 0) -> Array:
-        return self._value(self._leaning(self._ledger.sums(*spans), lean))
+    def values(self, spans: SlotSpans, lean: int = 0) -> Array:
+        return self._value(self._leaning(self._totals.sums(*spans), lean))
 
-    def reaches(self, spans: Spans, needed: Any, side: int) -> Array:
-        cells = self._ledger.sums(*spans)
+    def reaches(self, spans: SlotSpans, needed: Any, side: int) -> Array:
+        cells = self._totals.sums(*spans)
         enough = side * self._strength(self._outcomes(cells), needed) >= needed
         if self._final is not None and enough.any():
             needed = np.broadcast_to(needed, enough.shape)[enough]
@@ -163,14 +174,14 @@ class StateEvidence(Evidence):
         self._windows: Accumulator = recorder.settled_windows()
         self._spans: dict[tuple[int, int, bool], tuple[Parts, dict[Any, int], Array]] = {}
 
-    def values(self, spans: Spans, lean: int = 0) -> Array:
+    def values(self, spans: SlotSpans, lean: int = 0) -> Array:
         values = np.full(len(spans.last), np.nan)
         for at in self._judgeable(spans, lean):
             _, _, values[at] = self._part(*(side.item(at) for side in spans))
         return values
 
-    def reaches(self, spans: Spans, needed: Any, side: int) -> Array:
-        strengths, rows = np.full(len(spans.last), np.nan), self._ledger.sums(*spans)[:, :OUTCOMES].sum(1)
+    def reaches(self, spans: SlotSpans, needed: Any, side: int) -> Array:
+        strengths, rows = np.full(len(spans.last), np.nan), self._totals.sums(*spans)[:, :OUTCOMES].sum(1)
         needed = np.broadcast_to(needed, strengths.shape)
         known: dict[tuple[Any, ...], float] = {}  # A longer look that finds no more rows says the same.
         decided = set()
@@ -185,10 +196,10 @@ class StateEvidence(Evidence):
                 decided.add((last, slot))
         return np.asarray(side * strengths >= needed)
 
-    def _judgeable(self, spans: Spans, lean: int) -> list[int]:
+    def _judgeable(self, spans: SlotSpans, lean: int) -> list[int]:
         if self._final is None or not lean:
             return list(range(len(spans.last)))
-        cells = self._ledger.sums(*spans)
+        cells = self._totals.sums(*spans)
         timely = (overdue(cells, self._final) <= _TOLERATED * coverage(cells)[:, ::2]).all(1)
         return list(np.flatnonzero(timely).tolist())
 

@@ -16,8 +16,8 @@ from fourfold.monitor.alerts.judge import Judge, Turn
 from fourfold.monitor.alerts.prediction_evidence import MeanEvidence, ReferenceEvidence
 from fourfold.monitor.alerts.rules import Rule
 from fourfold.monitor.events.recorder import Recorder, spelled_key
-from fourfold.monitor.ledger import OUTCOMES, OVERALL
 from fourfold.monitor.notes import note
+from fourfold.monitor.running_totals import OUTCOMES, OVERALL
 from fourfold.monitor.settings import Settings
 
 FALSE_ALARM = 1e-3
@@ -82,22 +82,24 @@ class Alerts:
             self._look(apart, predicted, move)
 
     def _look(self, rules: list[Rule], recorder: Recorder, move: tuple[int, int] | None) -> None:
-        ledger, gained, recorder.gained = recorder.ledger, recorder.gained, set()
-        if not rules or (end := ledger.end) is None:
+        if rules:
+            recorder.flush()
+        totals, gained, recorder.gained = recorder.totals, recorder.gained, set()
+        if not rules or (end := totals.end) is None:
             return
         for rule in rules:
             self._unjudged.setdefault(rule.text, {end}).update(gained)
             keys, size = self._layouts.get(rule.text, (None, 0))
-            if keys is not ledger.keys or size != len(ledger.keys):
-                self._layouts[rule.text] = ledger.keys, len(ledger.keys)
+            if keys is not totals.keys or size != len(totals.keys):
+                self._layouts[rule.text] = totals.keys, len(totals.keys)
                 self._judges.pop(rule.text, None)
         if not any(self._unjudged[rule.text] for rule in rules):
             return
-        has_rows = ledger.sums(end - ledger.keep + 1, end)[:, :OUTCOMES] @ np.ones(OUTCOMES) > 0
+        has_rows = totals.sums(end - totals.keep + 1, end)[:, :OUTCOMES] @ np.ones(OUTCOMES) > 0
         watched = int(np.count_nonzero(has_rows))
         for rule in rules:
             thorough = move is None or move[0] // rule.length != move[1] // rule.length
-            if not len(ends := self._ends(rule, ledger.buckets, end, thorough)):
+            if not len(ends := self._ends(rule, totals.buckets, end, thorough)):
                 continue
             self._check_labels(rule, recorder)
             judge = self._judges.get(rule.text) or self._new_judge(rule, recorder)
@@ -109,7 +111,7 @@ class Alerts:
                 continue
             if turns:
                 self._obey(rule, turns, recorder, end)
-        if watched < len(has_rows) or move is None or move[0] // ledger.keep != move[1] // ledger.keep:
+        if watched < len(has_rows) or move is None or move[0] // totals.keep != move[1] // totals.keep:
             self._sweep(rules, recorder, has_rows, end)
 
     def _evidence(self, rule: Rule, recorder: Recorder) -> Evidence:
@@ -140,7 +142,7 @@ class Alerts:
 
     def _new_judge(self, rule: Rule, recorder: Recorder) -> Judge:
         judge = self._judges[rule.text] = Judge(
-            rule, recorder.ledger, self._early and not rule.on_predictions
+            rule, recorder.totals, self._early and not rule.on_predictions
         )
         for last in self._latest.values():
             if last["rule"] == rule.text and (slot := self._slot(last["slice"], recorder)) is not None:
@@ -154,7 +156,7 @@ class Alerts:
             place = None if turn.slot == OVERALL else dict(zip(self._by, key, strict=True))
             last = self._turn(rule, place, turn.last, turn.value, end)
             self._judges[rule.text].remember(turn.slot, turn.last if _is_firing(last) else None, last["past"])
-        held = recorder.ledger.buckets  # The spans after a change may bring the next.
+        held = recorder.totals.buckets  # The spans after a change may bring the next.
         self._unjudged[rule.text].update(
             held[(held > min(turn.last for turn in turns)) & (held <= end)].tolist()
         )
@@ -175,7 +177,7 @@ class Alerts:
     def _slot(self, place: dict[str, Any] | None, recorder: Recorder) -> int | None:
         if place is None:
             return OVERALL
-        return recorder.ledger.slots.get(spelled_key([place[field] for field in self._by]))
+        return recorder.totals.slots.get(spelled_key([place[field] for field in self._by]))
 
     def _check_labels(self, rule: Rule, recorder: Recorder) -> None:
         labels = recorder.labels if rule.assumes_positive else []

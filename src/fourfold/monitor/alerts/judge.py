@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.monitor.alerts.evidence import Evidence, Spans
+from fourfold.monitor.alerts.evidence import Evidence, SlotSpans
 from fourfold.monitor.alerts.rules import Rule
 from fourfold.monitor.events.fields import ABSENT
-from fourfold.monitor.ledger import Ledger, coverage
+from fourfold.monitor.running_totals import RunningTotals, coverage
 
 RESOLVE = 3.0
 _MATURE = 0.75  # Of the usual coverage. A few early labels, even typical ones, are too often lucky.
@@ -35,11 +35,11 @@ class Turn(NamedTuple):
 class Judge:
     """Holds what each slot's alarms have used up: the buckets of past incidents, and the one that is on."""
 
-    def __init__(self, rule: Rule, ledger: Ledger, early: bool) -> None:
-        self._rule, self._ledger, self._early = rule, ledger, early
-        self._lengths = np.array(list(look_backs(rule.length, ledger.keep)))
-        self._on = np.zeros(len(ledger.keys), bool)
-        self._used = np.full(len(ledger.keys), ABSENT)
+    def __init__(self, rule: Rule, totals: RunningTotals, early: bool) -> None:
+        self._rule, self._totals, self._early = rule, totals, early
+        self._lengths = np.array(list(look_backs(rule.length, totals.keep)))
+        self._on = np.zeros(len(totals.keys), bool)
+        self._used = np.full(len(totals.keys), ABSENT)
         self._past: dict[int, list[list[int]]] = {}
 
     def remember(self, slot: int, fired: int | None, past: list[list[int]]) -> None:
@@ -48,11 +48,11 @@ class Judge:
 
     def turns(self, evidence: Evidence, ends: Array, needed: float) -> Iterator[Turn]:
         """For each slot, the first of the spans that end at `ends` to change its alert."""
-        assert self._ledger.end is not None
-        oldest = self._ledger.end - self._ledger.keep + 1
+        assert self._totals.end is not None
+        oldest = self._totals.end - self._totals.keep + 1
         starts = np.maximum(ends - self._rule.length + 1, oldest)
         at, slots = np.nonzero(evidence.past_limit(starts, ends) != self._on)
-        spans, on, used = Spans(starts[at], ends[at], slots), self._on[slots], self._used[slots]
+        spans, on, used = SlotSpans(starts[at], ends[at], slots), self._on[slots], self._used[slots]
         # Evidence from before the last change has been used up. Counted again, it would make alerts flap.
         open = spans.last > used
         for row in () if open.all() else np.flatnonzero(~open & ~on).tolist():
@@ -64,12 +64,12 @@ class Judge:
                 yield from self._turning(evidence, some, since, side, needed)
 
     def _turning(
-        self, evidence: Evidence, spans: Spans, since: Array, side: int, bar: float
+        self, evidence: Evidence, spans: SlotSpans, since: Array, side: int, bar: float
     ) -> Iterator[Turn]:
         size = len(self._lengths)
         first = np.maximum(spans.last[:, None] - self._lengths + 1, since[:, None])
-        looks = Spans(first.ravel(), spans.last.repeat(size), spans.slots.repeat(size))
-        needed = bar if side > 0 else np.where(looks.last - looks.first + 1 < self._ledger.keep, RESOLVE, 0)
+        looks = SlotSpans(first.ravel(), spans.last.repeat(size), spans.slots.repeat(size))
+        needed = bar if side > 0 else np.where(looks.last - looks.first + 1 < self._totals.keep, RESOLVE, 0)
         enough = evidence.reaches(looks, needed, side)
         if not enough.any():
             return
@@ -82,12 +82,12 @@ class Judge:
         for row in np.unique(spans.slots, return_index=True)[1].tolist():
             yield Turn(spans.slots.item(row), spans.last.item(row), values.item(row))
 
-    def _is_over(self, spans: Spans, values: Array, doubted: Array) -> Array:
+    def _is_over(self, spans: SlotSpans, values: Array, doubted: Array) -> Array:
         own, usual = (
-            coverage(self._ledger.sums(first, spans.last, spans.slots)).reshape(-1, 2, 2).sum(1).T
+            coverage(self._totals.sums(first, spans.last, spans.slots)).reshape(-1, 2, 2).sum(1).T
             for first in (
                 spans.first,
-                np.full_like(spans.first, (self._ledger.end or 0) - self._ledger.keep + 1),
+                np.full_like(spans.first, (self._totals.end or 0) - self._totals.keep + 1),
             )
         )
         mature = own[0] * usual[1] >= _MATURE * usual[0] * own[1]
@@ -99,7 +99,7 @@ class Judge:
         if any(first <= last <= final for first, final in past):
             return None
         following = min(first for first, _ in past if first > last)
-        between = Spans(*np.array([[last + 1], [following - 1], [slot]]))
+        between = SlotSpans(*np.array([[last + 1], [following - 1], [slot]]))
         if following - last < 2 or not evidence.reaches(between, RESOLVE, -1)[0]:
             return None
         return max((final for _, final in past if final < last), default=ABSENT)

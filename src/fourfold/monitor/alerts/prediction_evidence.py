@@ -7,7 +7,7 @@ from fourfold.metrics.drift import without_noise
 from fourfold.monitor.alerts.evidence import FEWEST_ROWS, StateEvidence, from_interval, share_evidence
 from fourfold.monitor.alerts.rules import Rule
 from fourfold.monitor.events.recorder import Recorder
-from fourfold.monitor.ledger import OVERALL
+from fourfold.monitor.running_totals import OVERALL
 
 
 class MeanEvidence(StateEvidence):

@@ -88,7 +88,7 @@ class Rule:
             self.metric in map(parse, ("accuracy", "error_rate")) and decisions(about.template) is not None
         )
         self.by_counts = of_positive or of_rows
-        """Whether the ledger is enough to judge it."""
+        """Whether the totals are enough to judge it."""
         if means.weights and not (self.by_counts or self.on_predictions):
             raise InputError(
                 "on weighted rows, use accuracy or a metric of the positive class's counts, such as recall"

@@ -32,11 +32,12 @@ class Matched(NamedTuple):
     """The predictions that are new, even if they are yet to settle."""
 
 
-def look_up(connection: sqlite3.Connection, table: str, ids: list[str]) -> Iterator[Any]:
-    statement = f"SELECT * FROM {table} WHERE id IN ({','.join('?' * _LOOKUPS)})"
+def look_up(connection: sqlite3.Connection, table: str, ids: list[str]) -> list[Any]:
+    statement, rows = f"SELECT * FROM {table} WHERE id IN ({','.join('?' * _LOOKUPS)})", []
     for start in range(0, len(ids), _LOOKUPS):
         chunk = ids[start : start + _LOOKUPS]
-        yield from connection.execute(statement, chunk + [None] * (_LOOKUPS - len(chunk)))
+        rows += connection.execute(statement, chunk + chunk[-1:] * (_LOOKUPS - len(chunk))).fetchall()
+    return rows
 
 
 def differ(label: Any, other: Any) -> bool:
@@ -82,7 +83,8 @@ class Join:
         insert = f"INSERT OR REPLACE INTO events ({', '.join(_COLUMNS[at] for at in used)}) VALUES "
         one, pick = f"({','.join('?' * len(used))})", itemgetter(*used)
         whole = len(rows) - len(rows) % _LOOKUPS
-        chunks = (list(chain(*map(pick, rows[at : at + _LOOKUPS]))) for at in range(0, whole, _LOOKUPS))
+        values, step = list(chain.from_iterable(map(pick, rows))), _LOOKUPS * len(used)
+        chunks = (values[at : at + step] for at in range(0, whole * len(used), step))
         self._connection.executemany(insert + ",".join([one] * _LOOKUPS), chunks)
         self._connection.executemany(insert + one, map(pick, rows[whole:]))
 

@@ -1,4 +1,4 @@
-"""The ledger's cell for each pair or prediction."""
+"""The cell of the running totals for each pair or prediction."""
 
 from typing import Any
 
@@ -8,15 +8,21 @@ from fourfold._types import Array, Label
 from fourfold.accumulators.interface import Spec, decisions, spec
 from fourfold.inputs.containers.column import Column
 from fourfold.inputs.labels.text import Spellings, shortest
-from fourfold.monitor import ledger
+from fourfold.monitor.running_totals import (
+    FLAGGED,
+    FN,
+    FP,
+    IGNORED_FLAGGED,
+    IGNORED_OTHER,
+    MIXED_UP,
+    OTHER,
+    TN,
+    TP,
+)
 from fourfold.monitor.shares import positive_of
 
 # By ignored, flagged, positive and right, in that order.
-_CELLS = np.array(
-    [ledger.MIXED_UP, ledger.TN, ledger.FN, ledger.FN, ledger.FP, ledger.FP, ledger.TP, ledger.TP]
-    + [ledger.IGNORED_OTHER] * 4
-    + [ledger.IGNORED_FLAGGED] * 4
-)
+_CELLS = np.array([MIXED_UP, TN, FN, FN, FP, FP, TP, TP] + [IGNORED_OTHER] * 4 + [IGNORED_FLAGGED] * 4)
 
 
 class Outcomes:
@@ -34,7 +40,7 @@ class Outcomes:
             self.positive = "1"
 
     def of_predictions(self, preds: Any) -> Array:
-        return np.where(self._flagged(self._decided(preds)), ledger.FLAGGED, ledger.OTHER)
+        return np.where(self._flagged(self._decided(preds)), FLAGGED, OTHER)
 
     def of_pairs(self, truths: Any, preds: Any) -> Array:
         """Both are columns as the accumulator takes them."""

@@ -2,7 +2,8 @@
 
 import json
 from dataclasses import dataclass
-from operator import itemgetter
+from functools import reduce
+from operator import iadd, itemgetter
 from time import time_ns
 from typing import Any, NamedTuple
 
@@ -79,10 +80,16 @@ class Events:
         return Events(self.lines[rows], self.buckets[rows], *picked)
 
     def __add__(self, other: "Events") -> "Events":
-        if not len(self):
-            return other
-        lists = (ours + theirs for ours, theirs in zip(self._lists, other._lists, strict=True))
-        return Events(np.append(self.lines, other.lines), np.append(self.buckets, other.buckets), *lists)
+        return Events.joined([self, other]) if len(self) else other
+
+    @staticmethod
+    def joined(parts: list["Events"]) -> "Events":
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(part._lists for part in parts), strict=True)
+        lists: list[list[Any]] = [reduce(iadd, pieces, []) for pieces in columns]
+        lines, buckets = zip(*((part.lines, part.buckets) for part in parts), strict=True)
+        return Events(np.concatenate(lines), np.concatenate(buckets), *lists)
 
     def cut(self, at: int) -> tuple["Events", "Events"]:
         return self if at == len(self) else self[:at], self[at:]
@@ -93,11 +100,9 @@ class Events:
     @staticmethod
     def of_pairs(rows: list[tuple[Any, ...]]) -> "Events":
         """From rows of (line, bucket, truth, pred, key, weight)."""
-        lines, buckets, *lists = map(list, zip(*rows, strict=True)) if rows else [[]] * 6
-        truths, preds, keys, weights = lists
-        return Events(
-            np.array(lines, np.int64), np.array(buckets, np.int64), [], truths, preds, keys, weights, []
-        )
+        lines, buckets = (np.fromiter(map(itemgetter(at), rows), np.int64, len(rows)) for at in (0, 1))
+        truths, preds, keys, weights = (list(map(itemgetter(at), rows)) for at in range(2, 6))
+        return Events(lines, buckets, [], truths, preds, keys, weights, [])
 
     @staticmethod
     def of_predictions(rows: list[tuple[Any, ...]]) -> "Events":

@@ -1,9 +1,10 @@
 """Adds pairs or predictions to windows, within bounds on the slices and labels that a stream can bring."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,15 @@ from fourfold._types import Array
 from fourfold.accumulators.interface import Accumulator, is_labelled
 from fourfold.inputs.containers.column import Column
 from fourfold.inputs.labels.text import shortest
+from fourfold.inputs.labels.vocabulary import distinct
 from fourfold.monitor.events.fields import label_doubts, with_settled_labels
 from fourfold.monitor.events.parsing import Bad
 from fourfold.monitor.events.reader import Events
-from fourfold.monitor.ledger import FLAGGED, FP, OVERALL, TN, Ledger, coverage, overflow_key
 from fourfold.monitor.notes import note
+from fourfold.monitor.running_totals import FLAGGED, FP, OVERALL, TN, RunningTotals, coverage, overflow_key
 from fourfold.monitor.settings import Settings
 
 MAX_LABELS = 1000
-_LONGEST_QUEUE = 32
 _BINARY = ({"0", "1"}, {"-1", "1"})
 
 
@@ -50,12 +51,15 @@ class Quota:
 
 
 class Recorder:
-    """In windows of predictions, the ledger has each row as a true negative or a false positive."""
+    """Rows wait in a queue until `flush`, because a new bucket costs an update more than a thousand rows do.
+
+    In windows of predictions, the totals have each row as a true negative or a false positive.
+    """
 
     def __init__(
-        self, settings: Settings, windows: Windowed[Any], ledger: Ledger, saved: dict[str, Any]
+        self, settings: Settings, windows: Windowed[Any], totals: RunningTotals, saved: dict[str, Any]
     ) -> None:
-        self._settings, self.windows, self.ledger = settings, windows, ledger
+        self._settings, self.windows, self.totals = settings, windows, totals
         self._labelled = is_labelled(windows)
         self._weight = settings.fields.weight if self._labelled else None
         self._warns = self._labelled or settings.fields.y_true is None
@@ -67,6 +71,10 @@ class Recorder:
         """The coverage of the buckets that can gain no more labels, the recent ones counting most."""
         self._doubts: set[str] = set()
         self._queue: list[Events] = []
+        self._predictions: list[Events] = []
+        self._oldest = math.inf
+        """The first bucket of those that wait."""
+        self._refused: list[tuple[int, Bad]] = []
         self.changed: set[int] = set()
         """The buckets that differ from the last commit."""
         self.gained: set[int] = set(saved.get("gained", []))
@@ -86,8 +94,8 @@ class Recorder:
         return np.asarray(np.minimum((self._final[::2] + 1) / (self._final[1::2] + 1), 1))
 
     def key_of(self, slot: int) -> Any:
-        """A slot of the ledger as a key of the windows."""
-        key = self.ledger.keys[slot]
+        """A slot of the totals as a key of the windows."""
+        key = self.totals.keys[slot]
         return key if len(self._by) == 1 else tuple(json.loads(key))
 
     def settled_windows(self) -> Accumulator:
@@ -102,63 +110,76 @@ class Recorder:
         if before is None:
             return
         if self._settings.counts_early and self._labelled:
-            leaving = coverage(self.ledger.sums(before - keep + 1, clock - keep, OVERALL))
+            if self._oldest <= clock - keep:
+                self.flush()
+            leaving = coverage(self.totals.sums(before - keep + 1, clock - keep, OVERALL))
             self._final = self._final * (1 - 1 / keep) ** min(clock - before, keep) + leaving
         if clock // (period := max(keep // 4, 16)) > before // period:
             self.flush()
-            self.ledger.tidy(clock - (self._settings.settle or keep))
+            self.totals.tidy(clock - (self._settings.settle or keep))
 
     def add_predictions(self, events: Events) -> None:
-        slots, room = None, 2 * self._settings.max_slices
+        """Count them towards the coverage of their buckets."""
         if self._by:
-            found = {
-                key: self.ledger.slot_within(key, room, len(self._by)) for key in dict.fromkeys(events.keys)
-            }
-            slots = np.fromiter(map(found.__getitem__, events.keys), np.int64, len(events))
-        self.ledger.add(
-            events.buckets, slots, self._settings.outcomes.of_predictions(as_column(events.preds))
-        )
+            room, fields = 2 * self._settings.max_slices, len(self._by)
+            for key in dict.fromkeys(events.keys):
+                self.totals.slot_within(key, room, fields)
+        self._wait(self._predictions, events)
 
-    def add(self, pairs: Events, clock: int, later: bool = False) -> list[tuple[int, Bad]]:
-        """Count the pairs, and return those that are refused, with their lines.
-
-        A new bucket costs an update more than thousands of rows do, so they may be left until `later`.
-        """
-        bad: list[tuple[int, Bad]] = []
-
-        def refuse(rows: list[int], problem: Bad) -> Events:
-            bad.extend((line, problem) for line in pairs.lines[rows].tolist())
-            return pairs.without(rows)
-
+    def add(self, pairs: Events, clock: int) -> None:
         if not self._labelled:  # So that the quota of labels need not tell.
             pairs = replace(pairs, truths=pairs.preds)
         if (field := self._weight) is not None and None in pairs.weights:
             rows = [row for row, weight in enumerate(pairs.weights) if weight is None]
-            pairs = refuse(rows, Bad("missing_field", f"{field} is in neither the prediction nor its label"))
+            why = f"{field} is in neither the prediction nor its label"
+            pairs = self._refuse(pairs, rows, Bad("missing_field", why))
         if self._settings.reader.labels.discovered and (strangers := self._admit_labels(pairs, clock)):
             both = enumerate(zip(pairs.truths, pairs.preds, strict=True))
-            pairs = refuse(
-                [row for row, labels in both if not strangers.isdisjoint(labels)],
-                Bad("unknown_label", f"there are {MAX_LABELS:,} other labels already. Declare the labels"),
-            )
-        if self._by and (strangers := self._slices.admit(clock, pairs.keys)):
-            other = overflow_key(len(self._by))
-            self._overflow += sum(map(strangers.__contains__, pairs.keys))
-            pairs = replace(pairs, keys=[other if key in strangers else key for key in pairs.keys])
-        buckets = np.unique(pairs.buckets).tolist()
-        self.changed.update(buckets)
-        self.gained.update(buckets)
-        if later and len(pairs):
-            self._queue.append(pairs)
-            if len(self._queue) >= _LONGEST_QUEUE:
-                self.flush()
-        return bad + self._update(pairs) if len(pairs) and not later else bad
+            rows = [row for row, labels in both if not strangers.isdisjoint(labels)]
+            why = f"there are {MAX_LABELS:,} other labels already. Declare the labels"
+            pairs = self._refuse(pairs, rows, Bad("unknown_label", why))
+        if self._by:
+            if strangers := self._slices.admit(clock, pairs.keys):
+                other = overflow_key(len(self._by))
+                self._overflow += sum(map(strangers.__contains__, pairs.keys))
+                pairs = replace(pairs, keys=[other if key in strangers else key for key in pairs.keys])
+            # Now, so that the room left for predictions does not depend on when the queue is counted.
+            for key in set(pairs.keys).difference(self.totals.slots):
+                self.totals.slot(key)
+        self._wait(self._queue, pairs)
 
     def flush(self) -> None:
-        """Count the rows that were left until later."""
-        if queue := self._queue:
-            self._queue = []
-            self._update(sum(queue[1:], queue[0]))
+        """Count the rows that wait."""
+        queue, predictions = self._queue, self._predictions
+        self._queue, self._predictions, self._oldest = [], [], math.inf
+        if queue:
+            pairs = Events.joined(queue)
+            buckets = distinct(pairs.buckets).tolist()
+            self.changed.update(buckets)
+            self.gained.update(buckets)
+            self._update(pairs)
+        if predictions:
+            events, slots = Events.joined(predictions), None
+            if self._by:
+                other = self.totals.slots.get(overflow_key(len(self._by)))
+                slots = np.fromiter(map(self.totals.slots.get, events.keys, repeat(other)), np.int64)
+            cells = self._settings.outcomes.of_predictions(as_column(events.preds))
+            self.totals.add(events.buckets, slots, cells)
+
+    def finish(self) -> list[tuple[int, Bad]]:
+        """`flush`, and hand over the rows that were refused, with their lines."""
+        self.flush()
+        refused, self._refused = self._refused, []
+        return refused
+
+    def _wait(self, queue: list[Events], events: Events) -> None:
+        if len(events):
+            queue.append(events)
+            self._oldest = min(self._oldest, int(events.buckets.min()))
+
+    def _refuse(self, pairs: Events, rows: list[int], problem: Bad) -> Events:
+        self._refused += [(line, problem) for line in pairs.lines[rows].tolist()]
+        return pairs.without(rows)
 
     def _admit_labels(self, pairs: Events, clock: int) -> set[Any]:
         known = len(self._labels.seen)
@@ -179,7 +200,7 @@ class Recorder:
         self._doubts = set(doubts)
         return strangers
 
-    def _update(self, pairs: Events) -> list[tuple[int, Bad]]:
+    def _update(self, pairs: Events) -> None:
         keys: dict[str, Any] = {"time": (pairs.buckets * self._every).view("M8[us]")}
         if self._by:
             keys["by"] = self._keys(spelled := _encode(pairs.keys))
@@ -189,16 +210,17 @@ class Recorder:
             self.windows.update(truths, preds, sample_weight=weights, **keys)
         except InputError as error:  # Whatever else the accumulator refuses is found by halving.
             if len(pairs) == 1:
-                return [(int(pairs.lines[0]), Bad("refused", _without_row(error)))]
-            half = len(pairs) // 2
-            return self._update(pairs[:half]) + self._update(pairs[half:])
-        slots = np.array([*map(self.ledger.slot, spelled.names or ())])[spelled.values] if self._by else None
+                self._refuse(pairs, [0], Bad("refused", _without_row(error)))
+            else:
+                self._update(pairs[: len(pairs) // 2])
+                self._update(pairs[len(pairs) // 2 :])
+            return
+        slots = np.array([*map(self.totals.slot, spelled.names or ())])[spelled.values] if self._by else None
         if self._labelled:
             cells = self._settings.outcomes.of_pairs(truths, preds)
         else:
             cells = np.where(self._settings.outcomes.of_predictions(preds) == FLAGGED, FP, TN)
-        self.ledger.add(pairs.buckets, slots, cells, weights)
-        return []
+        self.totals.add(pairs.buckets, slots, cells, weights)
 
     def _keys(self, keys: Column) -> Any:
         if len(self._by) == 1:
@@ -214,7 +236,7 @@ def _without_row(error: InputError) -> str:
 
 
 def spelled_key(values: Sequence[Any]) -> Any:
-    """A key as `Events` and the ledger have it."""
+    """A key as `Events` and the totals have it."""
     return values[0] if len(values) == 1 else json.dumps(values)
 
 

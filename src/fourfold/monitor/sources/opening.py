@@ -61,9 +61,9 @@ class Names:
         claimed = set(map(key_of, self.files))
         others = {key: position for key, position in positions.items() if key not in claimed}
         if name not in self._logs:
-            from fourfold.monitor.sources.table import Table
+            from fourfold.monitor.sources.table import TableFile
 
-            return Table(name, positions.get(key_of(name)), others.values(), reader), None
+            return TableFile(name, positions.get(key_of(name)), others.values(), reader), None
         former = None if key_of(name) in positions else self._former_key(Path(name), others)
         position = positions.get(key_of(name) if former is None else former)
         is_copy = former and position and holder({Path(former): 0}, position)

@@ -21,7 +21,7 @@ from fourfold.tables.shards import NoColumn, RawRows
 from fourfold.tables.sources.files import File
 
 
-class Table:
+class TableFile:
     """It is read once. A position knows its file by the `size` and the CRC-32 that it had."""
 
     unit, behind = "row", True

@@ -30,7 +30,7 @@ def coverage(cells: Array) -> Array:
     return cells[..., :CELLS] @ _COVERAGE
 
 
-class Ledger:
+class RunningTotals:
     """Each slice has a slot, and slot `OVERALL` has them all. Keys are spelled as in `Events`.
 
     Row `i + 1` of the totals sums the buckets up to `buckets[i]`, so a late row costs a pass over the

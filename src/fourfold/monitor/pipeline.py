@@ -20,22 +20,22 @@ from fourfold.monitor.events.jumps import Jumps, Verdict
 from fourfold.monitor.events.parsing import Bad, Parsed
 from fourfold.monitor.events.reader import CAUSES, Events
 from fourfold.monitor.events.recorder import Recorder
-from fourfold.monitor.ledger import Ledger
 from fourfold.monitor.notes import note
+from fourfold.monitor.running_totals import RunningTotals
 from fourfold.monitor.settings import Settings
 
 _LOGGED = 5  # Bad events of each cause.
 
 
-class Counting:
+class Pipeline:
     def __init__(
         self,
         settings: Settings,
         connection: sqlite3.Connection,
         windows: Windowed[Any],
-        ledger: Ledger,
+        totals: RunningTotals,
         progress: dict[str, Any],
-        predictions: tuple[Windowed[Any], Ledger] | None,
+        predictions: tuple[Windowed[Any], RunningTotals] | None,
     ) -> None:
         self._settings, self._connection, self.windows = settings, connection, windows
         self.events: int = progress.get("events", 0)
@@ -46,18 +46,21 @@ class Counting:
         """Whether labels without a time may be far ahead of their predictions, as in a file of their own."""
         self.jumps = Jumps(settings.clock.keep, progress.get("clock"), progress.get("jumps"))
         self.alerts = Alerts(settings, progress)
-        self._start(ledger, progress, predictions)
+        self._start(totals, progress, predictions)
 
     def _start(
-        self, ledger: Ledger, progress: dict[str, Any], predictions: tuple[Windowed[Any], Ledger] | None
+        self,
+        totals: RunningTotals,
+        progress: dict[str, Any],
+        predictions: tuple[Windowed[Any], RunningTotals] | None,
     ) -> None:
         settings, saved = self._settings, progress.get("join")
         self.clock: int | None = progress.get("clock")
-        self.ledger, self.recorder = ledger, Recorder(settings, self.windows, ledger, progress)
+        self.totals, self.recorder = totals, Recorder(settings, self.windows, totals, progress)
         self.predicted: Recorder | None = None
         """Of all the predictions, unless `recorder` has just those rows."""
         if settings.predictions is not None:
-            held = predictions or (settings.predictions.empty(), Ledger(settings.clock.keep, False))
+            held = predictions or (settings.predictions.empty(), settings.new_totals(labelled=False))
             self.predicted = Recorder(settings, *held, progress.get("predicted") or {})
         self.join: Join | None = None
         keep, fields = settings.clock.keep, settings.fields
@@ -94,8 +97,6 @@ class Counting:
     def look(self, clock: int | None = None) -> None:
         """Judge the alerts: as the clock is about to move on to `clock`, or else thoroughly."""
         move = None if clock is None or self.clock is None else (self.clock, clock)
-        if self.predicted is not None and any(rule.on_predictions for rule in self.alerts.rules):
-            self.predicted.flush()
         self.alerts.look(self.recorder, self.predicted, move)
 
     def _obey(self, verdicts: Iterable[Verdict]) -> bool:
@@ -112,13 +113,16 @@ class Counting:
 
     def _begin_anew(self) -> None:
         dropped = self.windows.dropped
-        void = {at for one in self.recorders for at in (*one.ledger.buckets.tolist(), *one.ledger.changed)}
+        void = {at for one in self.recorders for at in (*one.totals.buckets.tolist(), *one.totals.changed)}
         leave_out(self.windows.reset(), dropped=dropped)
         if self.join is not None:
             self.join.forget(2**63 - 1)
-        self._start(self._settings.new_ledger(), {}, None)
+        predictions = None
+        if self.predicted is not None:  # The same windows, for a server may hold them.
+            predictions = self.predicted.windows.reset(), self._settings.new_totals(labelled=False)
+        self._start(self._settings.new_totals(), {}, predictions)
         for recorder in self.recorders:
-            recorder.ledger.changed.update(void)
+            recorder.totals.changed.update(void)
         self.alerts.forget()
 
     def _count(self, events: Events) -> None:
@@ -133,28 +137,29 @@ class Counting:
                 stale += matched.stale
                 self._record(matched)
         leave_out(self.windows, expired=stale)
-        if self.predicted is not None:
-            self.predicted.flush()
+        self._reject(self.recorder.finish())
+        if self.predicted is not None:  # What it refuses is refused again as a pair, and counted then.
+            self.predicted.finish()
 
     def _record(self, matched: Matched) -> None:
         if self._settings.fields.y_true is None:
-            self._reject(self._record_arrivals(self.recorder, matched.arrived))
+            self._record_arrivals(self.recorder, matched.arrived)
             return
-        if self.predicted is not None:  # What it refuses is refused again as a pair, and counted then.
+        if self.predicted is not None:
             self._record_arrivals(self.predicted, matched.arrived)
         if self.clock is not None and len(matched.pairs):
-            self._reject(self.recorder.add(matched.pairs, self.clock))
+            self.recorder.add(matched.pairs, self.clock)
         if matched.predictions:
             self.recorder.add_predictions(matched.predictions)
 
-    def _record_arrivals(self, recorder: Recorder, events: Events | None) -> list[tuple[int, Bad]]:
+    def _record_arrivals(self, recorder: Recorder, events: Events | None) -> None:
         if not events or self.clock is None:
-            return []
+            return
         # The join has forgotten these, so they may be repeats of rows that the windows still keep.
         if len(old := np.flatnonzero(events.buckets < self.clock - self._settings.clock.keep)):
             leave_out(recorder.windows, expired=len(old))
             events = events.without(old)
-        return recorder.add(events, self.clock, later=recorder is self.predicted) if events else []
+        recorder.add(events, self.clock)
 
     def _runs(self, events: Events) -> Iterator[Events]:
         """Cut the events where a new bucket begins, and move the clock on there.
