@@ -3,7 +3,7 @@
 Files, reports, adapters and the monitor ask what a state can answer, never what class it is.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 
@@ -313,6 +313,14 @@ def bucket_states(windows: Windowed[Any], wanted: Iterable[int]) -> dict[int, Ac
         return {
             at: template._holding(state.regrouped(template._axes, parts)) for at, parts in found if len(parts)
         }
+
+
+def of_slices(windows: A, keys: Container[Any]) -> A:
+    """A copy with just the rows of some slices."""
+    state, parts = _moment(windows)
+    groups, held = slices_of(state, parts)
+    wanted = np.array([key in keys for key in held], bool)
+    return windows._holding(state.regrouped(windows._axes, parts[wanted[groups]]))
 
 
 def add_buckets(windows: Windowed[Any], states: Iterable[tuple[int, Accumulator]]) -> None:

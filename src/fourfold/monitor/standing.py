@@ -90,5 +90,4 @@ class _NewestSpan:
     def _measure(self, leaf: Leaf) -> float:
         if self._reference is None or not self._rule.compares:
             return float(interface.measure(leaf, self._rule.name))
-        now, name = interface.distribution(leaf), self._rule.estimated
-        return self._reference.estimate(now, [name], None)[name][0] if name else self._reference.drift(now)
+        return self._rule.against(self._reference, leaf)

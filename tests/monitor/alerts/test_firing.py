@@ -4,10 +4,11 @@ import math
 import queue
 import shutil
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
+from sklearn import metrics
 
 import fourfold as ff
 from fourfold.accumulators.interface import Parts
@@ -194,6 +195,48 @@ def test_only_slices_that_are_past_the_limit_become_accumulators(monkeypatch):
     with watch(by="c", alerts=[RULE, "recall_macro < 0.9 over 1h"]) as monitor:
         monitor.update([event(n % 2, n % 2, c=n % 25) for n in range(2000)] + [event(1, 0, c="bad")] * 30)
     assert made == ["bad"]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("mcc", metrics.matthews_corrcoef),
+        ("kappa", metrics.cohen_kappa_score),
+        ("balanced_accuracy", metrics.balanced_accuracy_score),
+        ("f1_macro", partial(metrics.f1_score, average="macro")),
+        ("recall_macro", partial(metrics.recall_score, average="macro")),
+        ("precision_weighted", partial(metrics.precision_score, average="weighted")),
+    ],
+)
+def test_a_metric_of_both_of_two_classes_follows_from_the_four_counts(monkeypatch, name, expected, weighted):
+    monkeypatch.setattr("fourfold.monitor.alerts.firing.StateEvidence", None)
+    rng = np.random.default_rng(0)
+    truths, scores, weights = rng.random(600) < 0.3, rng.random(600) ** 2, rng.random(600) + 1
+    rule, weight = f"{name} < 0.8 over 1h", "w" if weighted else None
+    with watch(ff.Scores(), weight=weight, alerts=[rule]) as monitor:
+        monitor.update([event(y, p, w=w) for y, p, w in zip(truths, scores, weights, strict=True)])
+    [alert] = monitor.status()["alerts"]
+    value = expected(truths, scores >= 0.5, sample_weight=weights if weighted else None)
+    assert alert["value"] == pytest.approx(value)
+
+
+@pytest.mark.parametrize("name", ["f1", "f1_macro"])
+def test_looks_back_that_speak_against_a_rule_are_not_resampled(monkeypatch, name):
+    """The newest hour is past the limit by chance, with too few rows to judge."""
+    with watch(alerts=[f"{name} < 0.9 over 1h"], every="1h") as monitor:
+        monkeypatch.setattr(ff.Confusion, "interval", None)
+        monitor.update([event(n % 2, n % 2) for n in range(500)] + [event(1, 0, 3600)])
+    assert monitor.status()["alerts"] == []
+
+
+def test_a_slight_drop_in_one_slice_of_many_is_found_by_looking_back():
+    """No one hour has rows enough to judge."""
+    with watch(ff.Scores(), by="c", every="1h", alerts=["roc_auc < 0.9 over 1h"]) as monitor:
+        for hour in range(12):
+            good = [event(n % 2, n % 2 / 2, hour * 3600, c=n % 9) for n in range(180)]
+            monitor.update(good + [event(n % 2, n / 80, hour * 3600, c="bad") for n in range(20)])
+    assert [alert["slice"] for alert in monitor.status()["alerts"]] == [{"c": "bad"}]
 
 
 def test_a_stray_label_does_not_disarm_a_rule():

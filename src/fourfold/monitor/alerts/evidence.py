@@ -5,17 +5,18 @@ Strength is a log-likelihood ratio: above 0 if the rule seems to hold, and below
 
 import math
 from abc import ABC, abstractmethod
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fourfold import Confusion
 from fourfold._types import Array
-from fourfold.accumulators.interface import Accumulator, Parts, between, by_slice
-from fourfold.metrics.formulas import Counts
+from fourfold.accumulators.interface import Accumulator, Parts, between, by_slice, of_slices
+from fourfold.metrics.formulas import Counts, averaged
 from fourfold.metrics.intervals import z_score
-from fourfold.metrics.registry import Definition
+from fourfold.metrics.names import Metric
 from fourfold.monitor.alerts.rules import Rule
 from fourfold.monitor.events.recorder import Recorder
 from fourfold.monitor.running_totals import (
@@ -30,7 +31,7 @@ from fourfold.monitor.running_totals import (
     WEIGHTS,
     coverage,
 )
-from fourfold.monitor.shares import trials
+from fourfold.monitor.shares import is_of_one_class, trials
 
 FEWEST_ROWS = 30  # Below this, an interval is no guide to the tails.
 _TOLERATED = 0.02
@@ -94,11 +95,11 @@ class Evidence(ABC):
 
 
 class CountEvidence(Evidence):
-    """From the totals, for accuracy and the metrics of one class's four counts."""
+    """From the totals, for accuracy and the metrics that follow from one class's four counts."""
 
     def __init__(self, rule: Rule, recorder: Recorder, final: "Array | None") -> None:
         super().__init__(rule, recorder, final)
-        self._terms = _share_terms(rule.metric.definition)
+        self._terms = _share_terms(rule.metric)
 
     def past_limit(self, first: Array, last: Array) -> Array:
         return np.asarray(self._rule.holds(self._value(self._outcomes(self._totals.sums(first, last)))))
@@ -108,10 +109,11 @@ class CountEvidence(Evidence):
 
     def reaches(self, spans: SlotSpans, needed: Any, side: int) -> Array:
         cells = self._totals.sums(*spans)
-        enough = side * self._strength(self._outcomes(cells), needed) >= needed
+        enough = side * self._strength(self._outcomes(cells), needed, side) >= needed
         if self._final is not None and enough.any():
             needed = np.broadcast_to(needed, enough.shape)[enough]
-            enough[enough] = side * self._strength(self._leaning(cells[enough], -side), needed) >= needed
+            doubted = self._leaning(cells[enough], -side)
+            enough[enough] = side * self._strength(doubted, needed, side) >= needed
         return np.asarray(enough)
 
     def _outcomes(self, cells: Array) -> Array:
@@ -138,31 +140,36 @@ class CountEvidence(Evidence):
             if self._terms is not None:
                 terms = outcomes @ self._terms
                 return np.asarray(terms[..., 0] / terms[..., 1])
-            values = self._rule.metric.apply(_counts(outcomes))
+            values = _apply(self._rule.metric, _counts(outcomes))
         return np.where(np.isinf(values), np.nan, values)
 
-    def _strength(self, outcomes: Array, needed: Any) -> Array:
+    def _strength(self, outcomes: Array, needed: Any, side: int) -> Array:
+        """Exact only as far as it decides whether `side` times it is as much as `needed`."""
         limit = self._rule.limit
         if self._terms is not None:
             hits, rows = (outcomes @ self._terms).T
             return np.asarray(
                 np.copysign(share_evidence(hits, rows, limit), self._rule.sign * (hits - limit * rows))
             )
+        values = self._value(outcomes)
+        judged = (outcomes.sum(1) >= FEWEST_ROWS) & ~np.isnan(values)
+        against = judged & (self._rule.holds(values) != (side > 0))
+        strengths = np.where(against, -side, 0.0)
+        if not (open := judged & ~against & (needed > 0)).any():
+            return strengths
         # Resampling is slow, so only those that come near `needed` by the delta method get it.
-        values, smooth = self._value(outcomes), outcomes + np.array([0.5, 0.5, 0.5, 0.5, 0])
-        steps = (
-            self._value(smooth[:, None] * (1 + 1e-6 * _ONE_OF_EACH)) - self._value(smooth)[:, None]
-        ) / 1e-6
-        variance = (steps**2 / np.maximum(smooth, 0.5)).sum(1)
-        near = ((values - limit) ** 2 >= 0.8 * needed * variance) & (outcomes.sum(1) >= FEWEST_ROWS)
-        strengths = np.zeros(len(outcomes))
+        smooth = outcomes + np.array([0.5, 0.5, 0.5, 0.5, 0])
+        steps = self._value(smooth[:, None] * (1 + 1e-6 * _ONE_OF_EACH)) - self._value(smooth)[:, None]
+        variance = ((steps / 1e-6) ** 2 / np.maximum(smooth, 0.5)).sum(1)
+        near = np.flatnonzero(open & ((values - limit) ** 2 >= 0.8 * needed * variance))
         cells = np.rint(_counts(outcomes[near])).astype(np.int64).T.tolist()
-        interval = cache(
-            lambda *four: Confusion.from_matrix(np.reshape(four, (2, 2))).interval(self._rule.name)
-        )
-        for at, (tp, fp, fn, tn) in zip(np.flatnonzero(near), cells, strict=True):
-            strengths[at] = from_interval(self._rule, values[at], interval(tn, fp, fn, tp))
+        for at, four in zip(near, cells, strict=True):
+            strengths[at] = from_interval(self._rule, values[at], _interval(self._rule.name, *four))
         return strengths
+
+
+_Measured = dict[tuple[int, int, bool], tuple[Parts, dict[Any, int], Array]]
+"""By the ends of a span and whether it is sliced: its parts, the place of each key, and their values."""
 
 
 class StateEvidence(Evidence):
@@ -172,12 +179,13 @@ class StateEvidence(Evidence):
         super().__init__(rule, recorder, final)
         self._recorder = recorder
         self._windows: Accumulator = recorder.settled_windows()
-        self._spans: dict[tuple[int, int, bool], tuple[Parts, dict[Any, int], Array]] = {}
+        self._measured: _Measured = {}
 
     def values(self, spans: SlotSpans, lean: int = 0) -> Array:
         values = np.full(len(spans.last), np.nan)
         for at in self._judgeable(spans, lean):
-            _, _, values[at] = self._part(*(side.item(at) for side in spans))
+            first, last, slot = (column.item(at) for column in spans)
+            _, _, values[at] = self._part(first, last, slot, self._measured, lambda: self._windows)
         return values
 
     def reaches(self, spans: SlotSpans, needed: Any, side: int) -> Array:
@@ -185,12 +193,16 @@ class StateEvidence(Evidence):
         needed = np.broadcast_to(needed, strengths.shape)
         known: dict[tuple[Any, ...], float] = {}  # A longer look that finds no more rows says the same.
         decided = set()
+        measured, sliced = dict(self._measured), cache(partial(self._only, spans.slots))
         for at in self._judgeable(spans, side):
             first, last, slot = (column.item(at) for column in spans)
             if (last, slot) in decided:
                 continue
             if (seen := (last, slot, rows[at])) not in known:
-                known[seen] = self._strength(*self._part(first, last, slot))
+                parts, place, value = self._part(first, last, slot, measured, sliced)
+                known[seen] = (
+                    0 if place is None or math.isnan(value) else self._strength(parts, place, value, side)
+                )
             strengths[at] = known[seen]
             if side * known[seen] >= needed[at]:
                 decided.add((last, slot))
@@ -203,29 +215,38 @@ class StateEvidence(Evidence):
         timely = (overdue(cells, self._final) <= _TOLERATED * coverage(cells)[:, ::2]).all(1)
         return list(np.flatnonzero(timely).tolist())
 
-    def _part(self, first: int, last: int, slot: int) -> tuple[Parts, int | None, float]:
-        sliced, rule = slot != OVERALL, self._rule
-        if (span := (first, last, sliced)) not in self._spans:
-            parts = (by_slice if sliced else between)(self._windows, first, last)
-            if not sliced and rule.metric.definition.basis == "ranking":
-                # Unlike `values`, this warns if binning leaves the metric uncertain.
-                values = np.array([*parts.part(0).compute(rule.name).values()])
-            else:
-                values = parts.values(rule.name)
-            self._spans[span] = parts, {key: at for at, key in enumerate(parts.keys)}, values
-        parts, places, values = self._spans[span]
-        at = places.get(self._recorder.key_of(slot)) if sliced else 0
+    def _only(self, slots: Array) -> Accumulator:
+        """Windows with at least these slots. Most looks back are for a few slices of many."""
+        wanted = set(slots.tolist()) - {OVERALL}
+        if 4 * len(wanted) > len(self._totals.keys):
+            return self._windows
+        return of_slices(self._windows, set(map(self._recorder.key_of, wanted)))
+
+    def _part(
+        self, first: int, last: int, slot: int, measured: _Measured, sliced: Callable[[], Accumulator]
+    ) -> tuple[Parts, int | None, float]:
+        overall = slot == OVERALL
+        if (span := (first, last, not overall)) not in measured:
+            parts = between(self._windows, first, last) if overall else by_slice(sliced(), first, last)
+            places = {key: at for at, key in enumerate(parts.keys)}
+            measured[span] = parts, places, self._measure(parts, overall)
+        parts, places, values = measured[span]
+        at = 0 if overall else places.get(self._recorder.key_of(slot))
         return parts, at, math.nan if at is None else float(values[at])
 
-    def _strength(self, parts: Parts, at: int | None, value: float) -> float:
-        if at is None or math.isnan(value):
-            return 0.0
+    def _measure(self, parts: Parts, overall: bool) -> Array:
+        return parts.values(self._rule.name, warn=overall)
+
+    def _strength(self, parts: Parts, at: int, value: float, side: int) -> float:
+        """Exact only where it speaks for `side`."""
         rule = self._rule
         if (rows := trials(parts, rule.metric, None)) is not None:
             strength = float(share_evidence(round(value * rows[at]), rows[at], rule.limit))
             return strength if rule.holds(value) else -strength
         if parts.counts[at] < FEWEST_ROWS:
             return 0.0
+        if rule.holds(value) != (side > 0):
+            return -side
         return from_interval(rule, value, parts.part(at).interval(rule.name))
 
 
@@ -236,16 +257,32 @@ def from_interval(rule: Rule, value: float, interval: tuple[float, float]) -> fl
     return strength if rule.holds(value) else -strength
 
 
+@lru_cache(4096)
+def _interval(name: str, tp: int, fp: int, fn: int, tn: int) -> tuple[float, float]:
+    return Confusion.from_matrix(np.array([[tn, fp], [fn, tp]])).interval(name)
+
+
 def _counts(outcomes: Array) -> Counts:
     return Counts(
         outcomes[..., TP], outcomes[..., FP], outcomes[..., FN], outcomes[..., TN] + outcomes[..., MIXED_UP]
     )
 
 
+def _apply(metric: Metric, counts: Counts) -> Array:
+    """A metric of the positive class, or of it and the only other."""
+    if is_of_one_class(metric):
+        return np.asarray(metric.apply(counts))
+    both = Counts(*(np.stack(pair, -1) for pair in zip(counts[::-1], counts, strict=True)))
+    if metric.definition.basis == "classes":
+        return np.asarray(metric.apply(both))
+    return np.asarray(averaged(metric.apply, both, metric.average, None, covered=sum(both[:3]) > 0))
+
+
 @cache
-def _share_terms(definition: Definition) -> "Array | None":
+def _share_terms(metric: Metric) -> "Array | None":
     """If the metric is a share of rows, what each outcome adds to its successes and to its trials."""
-    if definition.interval != "share":
+    definition = metric.definition
+    if definition.interval != "share" or metric.average != "binary":
         return None
     if definition.basis == "class" and definition.ratio:
         return np.array(definition.ratio(_counts(_ONE_OF_EACH))).T.copy()

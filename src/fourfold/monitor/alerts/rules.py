@@ -8,10 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourfold._errors import InputError, show
-from fourfold.accumulators.interface import Clock, Reference, Spec, decisions, ranking
+from fourfold.accumulators.interface import (
+    Clock,
+    Leaf,
+    Reference,
+    Spec,
+    decisions,
+    distribution,
+    ranking,
+    spec,
+)
 from fourfold.inputs.times import read_span, spell_span
 from fourfold.metrics.estimation import require_estimable
-from fourfold.metrics.names import parse, split_name
+from fourfold.metrics.names import Metric, parse, split_name
 from fourfold.metrics.registry import WITHOUT_LABELS
 from fourfold.monitor.shares import is_of_one_class, positive_of
 
@@ -87,11 +96,11 @@ class Rule:
         of_rows = (
             self.metric in map(parse, ("accuracy", "error_rate")) and decisions(about.template) is not None
         )
-        self.by_counts = of_positive or of_rows
+        self.by_counts = of_positive or of_rows or _is_of_two_classes(self.metric, about)
         """Whether the totals are enough to judge it."""
         if means.weights and not (self.by_counts or self.on_predictions):
             raise InputError(
-                "on weighted rows, use accuracy or a metric of the positive class's counts, such as recall"
+                "on weighted rows, use accuracy or a metric of TP, FP, FN and TN, such as recall"
             )
         probe, width = about.template.empty(), about.scores and about.scores.columns
         if width and rules.declared is not None and ranking(probe) is not None:
@@ -99,9 +108,25 @@ class Rule:
         probe.compute(self.name)
         probe.interval(self.name)
 
+    def against(self, reference: Reference, leaf: Leaf) -> float:
+        """The value of a rule that `compares`."""
+        now, name = distribution(leaf), self.estimated
+        return reference.estimate(now, [name], None)[name][0] if name else reference.drift(now)
+
     def holds(self, value: Any) -> Any:
         """For a value or an array of them. NaN is past no limit."""
         return self.sign * (value - self.limit) > 0
+
+
+def _is_of_two_classes(metric: Metric, about: Spec) -> bool:
+    """Whether it is about all the classes, of which the settings allow just two."""
+    counts, declared = decisions(about.template), about.rules.declared
+    if counts is None or positive_of(counts) is None or metric.labels or about.rules.ignore is not None:
+        return False
+    two = spec(counts).settings.get("threshold") is not None or (declared is not None and declared.size == 2)
+    if metric.definition.basis == "class":
+        return two and metric.average in ("macro", "weighted")
+    return two and metric.definition.basis == "classes" and metric.option is None
 
 
 def read_rules(texts: Iterable[str], about: Spec, clock: Clock, means: Means) -> tuple[list[Rule], int]:
