@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -256,6 +257,18 @@ def test_bad_settings(nowhere, db, text, message):
     (settings := db.with_name("client.conf")).write_text(text)
     line = refusal("monitor", nowhere, *FIELDS, "--kafka-config", settings, "--db", db)
     assert message in line and SECRET not in line and not db.exists()
+
+
+def test_a_part_of_a_secret_that_the_client_quotes_is_hidden(tmp_path):
+    (path := tmp_path / "client.conf").write_text(
+        "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n"
+        "enable.sasl.oauthbearer.unsecure.jwt=true\n"
+        f"sasl.oauthbearer.config=principal=monitor clientSecret={SECRET} scope=read\n"
+    )
+    settings, errors = ClientSettings(str(path)), []
+    with closing(settings.consumer("", errors.append)) as client:
+        until(lambda: client.poll(0) or errors)
+    assert SECRET in errors[0].str() and SECRET not in settings.without_secrets(errors[0].str())
 
 
 def test_bad_addresses(nowhere, broker):

@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +13,9 @@ import pytest
 
 import fourfold as ff
 from fourfold.monitor import read, status
-from tests.monitor.streams import event, troubled, watch
+from fourfold.monitor.feed import feed
+from fourfold.monitor.sources.opening import Names
+from tests.monitor.streams import event, lines, troubled, watch
 
 SETTINGS = {"id": "id", "by": "country", "every": "10m", "keep": "2h", "alerts": ["recall < 0.9 over 1h"]}
 
@@ -37,6 +40,22 @@ def test_the_callers_position_comes_back_with_the_counts(db):
             monitor.update(events[start : start + 300], position={"offset": start + 300})
             monitor.update([])
     assert (read(db), status(db)) == (unbroken.windows(), unbroken.status())
+
+
+def test_the_place_of_the_command_in_its_one_log_is_the_position(db, tmp_path):
+    def run(*logs):
+        with watch(db=db) as monitor:
+            feed(monitor, Names(list(map(str, logs)), follow=False, db=str(db)), lambda: False)
+
+    (log := tmp_path / "events.jsonl").write_text(text := lines([event(), event()]))
+    run(log)
+    with watch(db=db) as monitor:
+        mark = zlib.crc32(text.encode())
+        assert monitor.position == {"offset": len(text), "line": 2, "inode": log.stat().st_ino, "mark": mark}
+        monitor.update([], position=7)
+    run(log)
+    with watch(db=db) as monitor:
+        assert (monitor.position, monitor.windows().count) == (7, 2)
 
 
 @pytest.mark.parametrize("position", [{0: 12}, (1, 2), object(), float("nan")])

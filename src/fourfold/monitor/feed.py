@@ -10,6 +10,7 @@ from fourfold.monitor.events.parsing import Parsed
 from fourfold.monitor.service import Monitor
 from fourfold.monitor.sources.merge import Lane, Merge
 from fourfold.monitor.sources.opening import Names, key_of
+from fourfold.monitor.sources.pipe import Pipe
 
 if TYPE_CHECKING:
     from fourfold.monitor.sources.kafka import Topic
@@ -69,6 +70,9 @@ class _Feed:
             if events is None and not any(came):
                 behind = any(lane.source.behind and not lane.source.finished for lane in lanes)
                 time.sleep(_BEHIND_SECONDS if behind or opening else _IDLE_SECONDS)
+        for lane in self._lanes.values():
+            if isinstance(lane.source, Pipe):  # What waits for its turn could not be read again.
+                self._hand_over(self._merge.next([lane]))
 
     def _has_caught_up(self, lane: Lane) -> bool:
         return lane.finished or (

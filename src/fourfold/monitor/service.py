@@ -32,7 +32,7 @@ from fourfold.monitor.pipeline import Pipeline
 from fourfold.monitor.running_totals import RunningTotals
 from fourfold.monitor.settings import Settings
 from fourfold.monitor.snapshots import Snapshot, summary
-from fourfold.monitor.sources.source import UNNAMED
+from fourfold.monitor.sources.source import UNNAMED, is_in_log
 from fourfold.monitor.store import Saved, Store, plain_failures
 from fourfold.monitor.webhook import Outbox, Receiver
 from fourfold.state.files import PathLike
@@ -139,8 +139,15 @@ class Monitor:
 
     @property
     def position(self) -> Any:
-        """The last position given to `update`; after a restart, the last one committed. At first None."""
-        return json.loads(json.dumps(self._positions.get(UNNAMED)))
+        """The last position given to `update`; after a restart, the last one committed. At first None.
+
+        If none was ever given and the command has read one log into the database, it is the place there.
+        """
+        positions = self._positions
+        logs = list(filter(is_in_log, positions.values()))
+        if UNNAMED not in positions and len(logs) == len(positions) == 1:
+            return {name: logs[0][name] for name in ("offset", "line", "inode", "mark")}
+        return json.loads(json.dumps(positions.get(UNNAMED)))
 
     def windows(self) -> Windowed[Any]:
         """A copy of the windows. Each is like the template, or with `by` a `Sliced` of it.
@@ -242,9 +249,8 @@ class Monitor:
         )
         with self._changing():
             if forgotten and pipeline.join is not None and pipeline.clock is not None:
-                pipeline.join.forget(
-                    pipeline.clock - forgotten
-                )  # Or those that have expired would wait again.
+                # Or those that have expired would wait again.
+                pipeline.join.forget(pipeline.clock - forgotten)
             if forgotten or store.rewrites:
                 self._commit()
         store.start()

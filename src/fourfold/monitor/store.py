@@ -160,9 +160,8 @@ class Store:
         """Drop whatever is not committed."""
         with suppress(sqlite3.Error):
             self.connection.rollback()
-            if (
-                self._lock is not None
-            ):  # One plain file again, which can be read where nothing can be written.
+            if self._lock is not None:
+                # One plain file again, which can be read where nothing can be written.
                 self.connection.execute("PRAGMA busy_timeout = 0")
                 self.connection.execute("PRAGMA journal_mode = DELETE")
         self.connection.close()

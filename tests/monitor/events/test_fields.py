@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 import fourfold as ff
-from tests.monitor.streams import event, lines, watch
+from tests.monitor.streams import event, lines, logged, watch
 
 SPELLINGS = [
     "1",
@@ -76,3 +76,12 @@ def test_files_and_monitors_never_give_two_numbers(tmp_path, template):
             assert from_stream in (None, from_file), pairs
             answered += from_stream is not None
     assert answered >= 10
+
+
+def test_spellings_that_must_be_merged_without_a_matrix_are_pointed_out_beside_a_word(caplog):
+    with watch(ff.Confusion(matrix=False)) as monitor:
+        monitor.update([event("2.0", "2")])
+        assert not logged(caplog, "warning")
+        monitor.update([event("beta", "beta"), event("3.0", "alpha")])
+    [warning] = logged(caplog, "warning")
+    assert "label '2.0' counts as '2', though 'beta'" in warning["message"]

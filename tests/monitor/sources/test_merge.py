@@ -143,3 +143,21 @@ def test_refusals():
     assert "count double" in refusal(*rotated, "--db", "db") and answer(*rotated)["monitor"]["events"] == 2
     assert "there is none" in refusal("monitor", "a.log", *FIELDS, "--kafka-config", "link")
     assert "No such file" in refusal("monitor", "a.log", "b.csv", *FIELDS, "--follow")
+
+
+@pytest.mark.parametrize("scheme", ["kafka+ssl", "SASL_SSL", "https"])
+def test_a_url_of_another_kind_is_neither_waited_for_nor_shown(scheme):
+    with pytest.raises(ff.InputError, match="cannot be read") as refused:
+        Names([f"{scheme}://me:secret@127.0.0.1/events"], follow=True, db=None)
+    assert "secret" not in str(refused.value)
+
+
+def test_a_stop_loses_no_line_of_a_pipe_that_waits_for_its_turn(monkeypatch):
+    monkeypatch.setattr(merge, "IDLE_SECONDS", 600)
+    os.mkfifo("pipe")
+    writer = os.open("pipe", os.O_RDWR)
+    os.write(writer, lines([event(t=n * 600) for n in range(8)]).encode())
+    with watch(keep="1h") as monitor, following(monitor, "pipe", write("slow", [event()])):
+        until(lambda: monitor.status()["events"] == 5)
+    os.close(writer)
+    assert monitor.status()["events"] == 9

@@ -134,9 +134,8 @@ class CaseJoin(Join):
         """Rows are (line, bucket, truth, pred, key, weight)."""
         pairs = [row for row in rows if row[2] is not None]
         self._counts["pairs"] += len(pairs)
-        self._counts["unmatched_predictions" if self._default is None else "defaulted"] += len(rows) - len(
-            pairs
-        )
+        others = "unmatched_predictions" if self._default is None else "defaulted"
+        self._counts[others] += len(rows) - len(pairs)
         if self._default is not None:
             pairs = [row if row[2] is not None else (*row[:2], self._default, *row[3:]) for row in rows]
         return Matched(Events.of_pairs(pairs), Events.of_predictions(rows), stale)

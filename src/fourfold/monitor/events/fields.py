@@ -20,6 +20,7 @@ from fourfold.inputs.labels.text import (
 )
 from fourfold.inputs.labels.vocabulary import as_label
 from fourfold.monitor.events.parsing import Bad
+from fourfold.monitor.notes import note
 from fourfold.tables.numerals import as_number
 
 TEXT_LIMIT = 256
@@ -71,6 +72,7 @@ class Labels:
         self.discovered = self._declared is None and about.scores is None
         # Without a matrix, spellings could not be merged later.
         lossy = spellings.kind is None and about.settings.get("matrix") is False
+        self._lossy, self._first_of_kind = lossy, dict[str, str]()
         self.as_spelled = self.text and self._declared is None and not lossy
 
     def truth(self, value: Any) -> Label | None:
@@ -91,6 +93,8 @@ class Labels:
             label, positive = self.spellings.merged(text), self.spellings.positive
             if self.as_spelled and label != positive:
                 label = self.spellings.as_written(text)
+            if self._lossy:
+                self._warn_of_merging(text, label)
             other = self._declared is None and positive not in (None, label)
             if other and appearance(label) == appearance(str(positive)):
                 raise Bad("unknown_label", f"nearly the positive class {positive!r}. Spell them alike")
@@ -99,6 +103,19 @@ class Labels:
         if self._declared is not None and label != ignore and label not in self._declared:
             raise Bad("unknown_label", self._remedy)
         return label
+
+    def _warn_of_merging(self, text: str, label: str) -> None:
+        """Once both a word and a longer spelling of an integer have come."""
+        kind = "word" if as_integer(text) is None else "spelling" if text != label else None
+        if kind is None or kind in (first := self._first_of_kind):
+            return
+        first[kind] = text
+        if len(first) == 2:
+            message = (
+                f"label {first['spelling']!r} counts as {shortest(first['spelling'])!r}, though "
+                f"{first['word']!r} shows that labels are strings. To keep them apart, declare the labels"
+            )
+            note("warning", message=message)
 
 
 def label_doubts(labels: list[Label]) -> list[str]:

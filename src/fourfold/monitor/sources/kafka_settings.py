@@ -50,6 +50,8 @@ class ClientSettings:
         """Reads lines of NAME=VALUE, as kcat does, and has the client check them."""
         self._path, self._given = path, {} if path is None else _read(path)
         secrets = [value for name, value in self._given.items() if value and _SECRET.search(name)]
+        # The client quotes a list such as that of sasl.oauthbearer.config from the word that it refuses.
+        secrets += [word for value in secrets for word in re.split(r"[\s,]+", value) if len(word) > 3]
         self._secrets = sorted(secrets, key=len, reverse=True)
         self.consumer("", lambda error: None).close()
 

@@ -12,7 +12,7 @@ from fourfold.monitor.notes import note
 from fourfold.monitor.sources import rotation
 from fourfold.monitor.sources.lines import BLOCK, MARK, Lines
 from fourfold.monitor.sources.rotation import Head, Listing, before
-from fourfold.monitor.sources.source import Block
+from fourfold.monitor.sources.source import Block, is_in_log
 
 
 class Log:
@@ -26,7 +26,7 @@ class Log:
 
     def __init__(self, path: str, position: Any, *, follow: bool, resumable: bool) -> None:
         self._path, self._follow, self._resumable = Path(path), follow, resumable
-        self.position: Any = position if isinstance(position, dict) and "mark" in position else None
+        self.position: Any = position if is_in_log(position) else None
         self._file: IO[bytes] | None = None
         self._real = self._target()
         if self.position and self._path.is_symlink():

@@ -15,9 +15,10 @@ from fourfold.monitor.sources import rotation
 from fourfold.monitor.sources.kafka_settings import ClientSettings, is_topic, read_url
 from fourfold.monitor.sources.log_file import Log, holder
 from fourfold.monitor.sources.pipe import Pipe
-from fourfold.monitor.sources.source import UNNAMED, Source
+from fourfold.monitor.sources.source import UNNAMED, Source, is_in_log
 
 _TABLE = re.compile(r"\.(csv|tsv|parquet|arrow|feather|xlsx)(\.(gz|bz2|zst|lz4))?$", re.IGNORECASE)
+_URL = re.compile(r"[\w+.-]{2,}://")
 
 
 class Names:
@@ -75,6 +76,8 @@ class Names:
             if sys.stdin is None:
                 raise InputError("standard input is closed. Pipe the events in, or name a file")
             return name
+        if (url := _URL.match(name)) and not os.path.exists(name):  # The rest may hold a password.
+            raise InputError(f"{url[0]}... cannot be read. A source is a file, - or kafka://HOST:PORT/TOPIC")
         if os.path.isdir(name):
             raise InputError(f"{name} is a directory. Name the files in it")
         may_lack = self.follow or (db and os.path.exists(db))  # A log may be about to appear, or be rotated.
@@ -85,7 +88,7 @@ class Names:
 
     def _former_key(self, path: Path, others: Mapping[str, Any]) -> str | None:
         """The name under which a log was read before it was moved or renamed, if it was."""
-        logs = {key: one for key, one in others.items() if isinstance(one, dict) and "mark" in one}
+        logs = {key: one for key, one in others.items() if is_in_log(one)}
         files = rotation.neighbours(path, Path(os.path.realpath(path)))
         for key in sorted(logs, key=lambda key: -logs[key]["offset"]):
             found = holder(files, logs[key]) if logs[key]["offset"] else None

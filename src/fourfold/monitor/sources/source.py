@@ -10,6 +10,10 @@ UNNAMED = ""
 """The name of the position that `Monitor.update` is given, and of the one in a database of version 1."""
 
 
+def is_in_log(position: Any) -> bool:
+    return isinstance(position, dict) and position.keys() >= {"offset", "line", "inode", "mark"}
+
+
 class Block(NamedTuple):
     lines: list[bytes] | Parsed
     numbers: "range | Array"
