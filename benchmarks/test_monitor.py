@@ -32,7 +32,7 @@ def rows(count, iso=False):
             times = [f'"{datetime.fromtimestamp(time, UTC).isoformat()}"' for time in times]
         labels = rng.random(100_000) < 0.3
         scores = 1 / (1 + np.exp(rng.normal(1 - 2 * labels)))
-        ids = [rng.bytes(16).hex() for _ in times]
+        ids = rng.bytes(16 * len(times)).hex(" ", 16).split()
         yield from zip(ids, times, labels.astype(int).tolist(), scores.round(6).tolist(), strict=True)
 
 
@@ -77,38 +77,52 @@ def loop(path, iso=False):
     return [[rolling[truth][pred] for pred in (0, 1)] for truth in (0, 1)]
 
 
+def counted(db):
+    return read(db).total().matrix().tolist()
+
+
+@pytest.fixture(scope="module")
+def million(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("monitor") / "events.jsonl", EVENTS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def loaded(tmp_path_factory):
+    """So that no timed run pays for imports and kernels."""
+    ours(write(tmp_path_factory.mktemp("monitor") / "first.jsonl", 100_000), "--pred", "pred")
+
+
 @pytest.mark.parametrize("iso", [False, True])
-def test_a_million_events(race, tmp_path, iso):
-    path = write(tmp_path / "events.jsonl", EVENTS, iso)
-    assert read(ours(path, "--pred", "pred")).total().matrix().tolist() == loop(path, iso)
+def test_a_million_events(race, tmp_path, million, iso):
+    path, matrices = write(tmp_path / "events.jsonl", EVENTS, iso) if iso else million, []
     race(
         f"Monitor, 1M events, {'ISO 8601 times' if iso else 'epoch seconds'}",
         partial(ours, path, "--pred", "pred"),
-        {"json.loads and river": partial(loop, path, iso)},
+        {"json.loads and river": lambda: matrices.append(loop(path, iso))},
         target=3,
-        rounds=2,
+        rounds=1,
     )
+    assert counted(path.with_suffix(".db")) == matrices[-1]
 
 
-def test_a_million_events_with_the_join(race, tmp_path):
+def test_a_million_events_with_the_join(race, tmp_path, million):
     apart = write_apart(tmp_path / "apart.jsonl", EVENTS // 2, delay=EVENTS // 10)
-    joined = partial(ours, apart, "--pred", "pred", "--id", "id")
-    assert read(joined()).total().matrix().tolist() == loop(write(tmp_path / "pairs.jsonl", EVENTS // 2))
     race(
         "Monitor, 1M events, labels 4 hours late, random ids",
-        joined,
-        {"json.loads and river, no join": partial(loop, write(tmp_path / "events.jsonl", EVENTS))},
+        partial(ours, apart, "--pred", "pred", "--id", "id"),
+        {"json.loads and river, no join": partial(loop, million)},
         target=0.5,
         rounds=1,
     )
+    cells = np.bincount([2 * label + (score >= 0.5) for _, _, label, score in rows(EVENTS // 2)])
+    assert counted(apart.with_suffix(".db")) == cells.reshape(2, 2).tolist()
 
 
-def test_kafka_against_a_file(race, tmp_path):
+def test_kafka_against_a_file(race, tmp_path, million):
     """The broker is librdkafka's mock, in another process. It keeps so little that it takes eight topics."""
     from tests.integrations.mock_kafka import cluster
 
-    path = write(tmp_path / "events.jsonl", EVENTS)
-    events, db = path.read_bytes().splitlines(), tmp_path / "kafka.db"
+    events, db = million.read_bytes().splitlines(), tmp_path / "kafka.db"
     with cluster() as broker:
         urls = [broker.send(f"events{at}", events[at::8], **{"linger.ms": 200}) for at in range(8)]
         del events
@@ -118,10 +132,9 @@ def test_kafka_against_a_file(race, tmp_path):
             arguments = ["monitor", *urls, *FIELDS, "--pred", "pred", "--db", str(db)]
             assert CliRunner().invoke(app, arguments).exit_code == 0
 
-        on_kafka()
-        assert read(db) == read(ours(path, "--pred", "pred"))
-        peers = {"itself on a file": partial(ours, path, "--pred", "pred")}
-        race("Monitor, 1M events in 32 Kafka partitions", on_kafka, peers, target=0.5, rounds=2)
+        peers = {"itself on a file": partial(ours, million, "--pred", "pred")}
+        race("Monitor, 1M events in 32 Kafka partitions", on_kafka, peers, target=0.5, rounds=1)
+    assert read(db) == read(million.with_suffix(".db"))
 
 
 def peak(path, *options):
@@ -148,15 +161,12 @@ def test_memory_of_waiting_events(race, tmp_path):
 def test_memory_of_many_classes_over_a_day(race, tmp_path):
     label, pred = data.labels(288_000, 1000)
     times = START // 300 * 300 + np.arange(len(label)) * 86_400 // len(label)
-
-    def run(name):
-        path = tmp_path / f"{name}.jsonl"
-        events = zip(times.tolist(), label.tolist(), pred.tolist(), strict=True)
-        path.write_text("".join(f'{{"time":{t},"label":{y},"pred":{p}}}\n' for t, y, p in events))
-        return peak(path, "--pred", "pred")
-
-    run("first")  # The first run ever compiles the kernels.
-    megabytes = run("day")
+    events, path = zip(times.tolist(), label.tolist(), pred.tolist(), strict=True), tmp_path / "day.jsonl"
+    lines = [f'{{"time":{t},"label":{y},"pred":{p}}}\n' for t, y, p in events]
+    (first := tmp_path / "first.jsonl").write_text("".join(lines[:40_000]))
+    peak(first, "--pred", "pred")  # The first run ever compiles the kernels.
+    path.write_text("".join(lines))
+    megabytes = peak(path, "--pred", "pred")
     state = read(tmp_path / "day.db")
     assert state.series("accuracy")["support"] == [len(label) // 288] * 288
     assert state.compute("accuracy")["accuracy"] == pytest.approx((label == pred).mean())

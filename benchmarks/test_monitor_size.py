@@ -79,15 +79,29 @@ def test_serving(race):
 
 def test_a_replay_with_a_rule(race):
     run = partial(replay, [bucket(number) for number in range(BUCKETS)])
+    replay([bucket(number) for number in range(20)], alerts=[RULE])  # It loads the kernels.
     work = "Monitor, 200 slices × 2,016 buckets: replay with a rule"
     race(work, partial(run, alerts=[RULE]), {"itself with none": run}, target=1 / 1.5, rounds=1)
 
 
+def test_a_replay_with_other_rules(race):
+    """The first needs resampling, and the second the scores of every slice."""
+    run = partial(replay, [bucket(number) for number in range(144)])
+    rules = {name: partial(run, alerts=[f"{name} < 0.8 over 1h"]) for name in ("mcc", "roc_auc")}
+    work = "Monitor, 200 slices × 144 buckets: replay with a rule"
+    race(work, rules, {"itself with none": run}, target=1 / 1.5, rounds=1)
+
+
 def test_a_back_fill_takes_time_in_proportion(race):
-    batches = [bucket(number, 5) for number in range(90 * 288)]
-    run = partial(replay, keep="90d", alerts=[RULE])
-    thirds = {"30 days, three times": lambda: [run(batches[: 30 * 288]) for _ in range(3)]}
-    race("Monitor, back-fill of 90 days with a rule", partial(run, batches), thirds, target=0.8, rounds=1)
+    days = [[line for at in range(288) for line in bucket(288 * day + at, 5)] for day in range(90)]
+    replay(days[:1], alerts=[RULE])  # It loads the kernels.
+    with start("90d", alerts=[RULE]) as monitor:
+        times = [time.perf_counter()]
+        for day in days:
+            monitor.update(day)
+            times.append(time.perf_counter())
+    whole, third = times[90] - times[0], times[30] - times[0]
+    race.record("Monitor, back-fill of 90 days with a rule", whole, "3 × its first 30", 3 * third, target=0.8)
 
 
 if __name__ == "__main__":

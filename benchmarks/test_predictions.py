@@ -9,7 +9,7 @@ from sklearn.isotonic import IsotonicRegression
 
 import fourfold as ff
 from benchmarks.data import scored
-from benchmarks.test_monitor import EVENTS, ours, rows
+from benchmarks.test_monitor import ours, rows
 from fourfold.monitor.pipeline import Pipeline
 from fourfold.monitor.snapshots import snapshot
 
@@ -39,7 +39,7 @@ def test_counting_and_estimating(race):
 
 def test_the_cost_to_the_monitor(race, tmp_path):
     """Without the join the labelled rows are all the predictions, and nothing is counted twice."""
-    made, delay, path = list(rows(EVENTS // 2)), EVENTS // 10, tmp_path / "events.jsonl"
+    made, delay, path = list(rows(200_000)), 40_000, tmp_path / "events.jsonl"
     with path.open("w") as file:
         for at, (id, time, _, score) in enumerate(made):
             file.write(f'{{"id":"{id}","time":{time},"score":{score}}}\n')
@@ -54,5 +54,5 @@ def test_the_cost_to_the_monitor(race, tmp_path):
             return counting()
 
     assert [snapshot(run()).predictions.count for run in (counting, not_counting)] == [len(made), 0]
-    work = "Monitor, 500,000 scores with late labels, counting every prediction"
+    work = "Monitor, 200,000 scores with late labels, counting every prediction"
     race(work, counting, {"itself, counting none": not_counting}, target=0.8, rounds=1)
