@@ -11,7 +11,7 @@ import pytest
 from pyarrow import csv, parquet
 
 from benchmarks.data import labels
-from benchmarks.processes import measure
+from benchmarks.processes import compile_fourfold, measure
 
 ROWS = 10_000_000
 PEER = """
@@ -34,33 +34,35 @@ print(json.dumps(connection.sql(query).fetchall()))
 """
 
 
-@pytest.mark.parametrize(
-    ("kind", "write", "share"), [("Parquet", parquet.write_table, 0.7), ("CSV", csv.write_csv, 1)]
-)
-def test_ten_million_rows(race, tmp_path, kind, write, share):
+@pytest.fixture(scope="module")
+def table():
+    compile_fourfold()
+    measure("-c", "import duckdb, pandas, sklearn.metrics")  # No peer is timed on a cold disk.
     rng = np.random.default_rng(0)
     label = rng.integers(0, 10, ROWS)
     pred = np.where(rng.random(ROWS) < 0.8, label, rng.integers(0, 10, ROWS))
+    return pa.table({"id": np.arange(ROWS), "label": label, "pred": pred, "score": rng.random(ROWS).round(4)})
+
+
+@pytest.mark.parametrize(
+    ("kind", "write", "share"), [("Parquet", parquet.write_table, 0.7), ("CSV", csv.write_csv, 1)]
+)
+def test_ten_million_rows(race, tmp_path, table, kind, write, share):
     path = tmp_path / f"predictions.{kind.lower()}"
-    write(
-        pa.table({"id": np.arange(ROWS), "label": label, "pred": pred, "score": rng.random(ROWS).round(4)}),
-        path,
-    )
+    write(table, path)
     command = "-m", "fourfold", "eval", path, "--true", "label", "--pred", "pred", "--json"
-    measure(*command)  # The first run ever compiles the kernels.
-    contenders = command, (*command, "--workers", "2"), ("-c", PEER, path), ("-c", DUCKDB, path)
-    ours, shared, peer, duckdb = zip(
-        *([measure(*each) for each in contenders] for _ in range(3)), strict=True
-    )
+    peer = measure("-c", PEER, path)  # Once, since it takes many seconds.
+    contenders = command, (*command, "--workers", "2"), ("-c", DUCKDB, path)
+    ours, shared, duckdb = zip(*([measure(*each) for each in contenders] for _ in range(3)), strict=True)
     path.unlink()
 
-    result, expected = json.loads(ours[0].output), json.loads(peer[0].output)
+    result, expected = json.loads(ours[0].output), json.loads(peer.output)
     assert result["count"] == ROWS
     assert result["metrics"]["f1_macro"] == pytest.approx(expected["macro avg"]["f1-score"])
     for figure, what, unit, target in (1, "time", "s", 5), (2, "peak memory", "MB", 3):
-        mine, theirs = (np.median([run[figure] for run in runs]) for runs in (ours, peer))
+        mine = np.median([run[figure] for run in ours])
         work = f"`fourfold eval`, 10 million rows of {kind}: {what}"
-        race.record(work, mine, "pandas and scikit-learn", theirs, target=target, unit=unit)
+        race.record(work, mine, "pandas and scikit-learn", peer[figure], target=target, unit=unit)
     right = sum(rows for truth, guess, rows in json.loads(duckdb[0].output) if truth == guess)
     assert result["metrics"]["accuracy"] == pytest.approx(right / ROWS)
     for option, runs in ("", ours), (" --workers 2", shared):

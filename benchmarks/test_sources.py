@@ -1,53 +1,14 @@
 """`evaluate` on each kind of Arrow source, against a loop that drains the same source into `update`."""
 
-import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
-import pyarrow.dataset as ds
 import pytest
 from pyarrow import parquet
 
-import fourfold as ff
-from benchmarks.processes import measure
+from benchmarks.processes import compile_fourfold, measure
+from benchmarks.sources import SOURCES, evaluate, loop
 
-ROWS, BATCH = 10_000_000, 2**16
-COLUMNS = ["label", "pred"]
-
-
-def batches(path):
-    return parquet.ParquetFile(path, pre_buffer=False).iter_batches(BATCH, columns=COLUMNS)
-
-
-def query(path):
-    return duckdb.connect(config={"autoinstall_known_extensions": False}).sql(
-        f"SELECT label, pred FROM '{path}'"
-    )
-
-
-def reader(path):
-    return pa.RecordBatchReader.from_batches(parquet.read_schema(path), batches(path))
-
-
-# How to open each source, and how a user's loop gets its batches.
-SOURCES = {
-    "an Arrow reader": (reader, iter),
-    "a DuckDB query": (query, lambda relation: relation.to_arrow_reader(BATCH)),
-    "an Arrow dataset": (ds.dataset, lambda dataset: dataset.to_batches(columns=COLUMNS)),
-    "a LazyFrame": (pl.scan_parquet, lambda frame: frame.select(COLUMNS).collect_batches()),
-    "an iterable of batches": (batches, iter),
-}
-
-
-def evaluate(kind, path):
-    return ff.evaluate(SOURCES[kind][0](path), ff.Confusion(), y_true="label", y_pred="pred")
-
-
-def loop(kind, path):
-    (source, drain), total = SOURCES[kind], ff.Confusion()
-    for batch in drain(source(path)):
-        total.update(batch["label"], batch["pred"])
-    return total
+ROWS = 10_000_000
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +33,8 @@ def test_time(race, paths, kind):
 
 @pytest.mark.parametrize("kind", SOURCES)
 def test_memory(race, paths, kind):
-    program = "import sys; from benchmarks.test_sources import evaluate; print(evaluate(*sys.argv[1:]).count)"
+    program = "import sys; from benchmarks.sources import evaluate; print(evaluate(*sys.argv[1:]).count)"
+    compile_fourfold()
     small, large = (measure("-c", program, kind, path) for path in paths)
     assert (int(small.output), int(large.output)) == (ROWS // 10, ROWS)
     work = f"`evaluate`, 10 million rows of {kind}: peak memory"
