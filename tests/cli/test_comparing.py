@@ -94,7 +94,7 @@ def test_a_change_meets_a_rule_only_with_its_whole_interval():
     rules = {
         f">={low - 1e-6}": True,
         f">={(low + change) / 2}": False,
-        f"<{high + 1e-6}": True,
+        f"<{high + 1e-6:+}": True,
         f"<{high}": False,
     }
     result = run("eval", "a.csv", *BOTH, "--json", *(f"--require=change(recall){rule}" for rule in rules))

@@ -1,3 +1,4 @@
+import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -95,3 +96,49 @@ def test_a_huge_datetime64_is_dropped(unit):
     windows = ff.Windowed(ff.Confusion(), every="1m", keep="1h")
     windows.update([1], [1], time=np.array([2**55], f"M8[{unit}]"))
     assert (windows.count, windows.dropped) == (0, 1)
+
+
+def test_runs_views_and_extensions(tmp_path):
+    ids = [uuid.UUID(int=number) for number in (5, 0, 2**127, 0)]
+    lists = [[0.9, 0.1], [0.4, 0.6], None, [0.7, 0.3]]
+    table = pa.table(
+        {
+            "label": pa.RunEndEncodedArray.from_arrays([2, 4], [1, 0]),
+            "pred": pa.array(lists, pa.list_view(pa.float64())),
+            "flag": pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 2, 0, 1], pa.int8())),
+            "id": pa.array([each.bytes for each in ids], pa.uuid()),
+        }
+    )[1:]
+    result = evaluate(table, ff.Confusion(missing="skip"))
+    assert (result.matrix().tolist(), result.skipped) == ([[1, 0], [0, 1]], 1)
+    grouped = ff.Grouped(ff.Confusion())
+    expected = grouped.empty().update([1, 0, 0], [1, 0, 1], group=list(map(str, ids[1:])))
+    assert evaluate(table, grouped, y_pred="flag", group="id") == expected
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_the_wide_integers_of_polars(lazy):
+    data = pl.DataFrame({"label": [0, 1], "pred": [1, 1]}).cast({"label": pl.Int128})
+    assert evaluate(data.lazy() if lazy else data).matrix().tolist() == [[0, 1], [0, 1]]
+
+
+@pytest.mark.parametrize("kind", [pa.duration("ms"), pa.time64("us")])
+def test_ticks_are_not_taken_for_seconds(kind):
+    table = pa.table({"label": [1], "pred": [1], "at": pa.array([5000], kind)})
+    with pytest.raises(ff.InputError, match="column 'at': .* have no date"):
+        evaluate(table, ff.Windowed(ff.Confusion(), every="1s", keep="1h"), time="at")
+
+
+def test_dates_that_are_far_off():
+    table = pa.table({"label": [1, 1], "pred": [1, 1], "at": pa.array([20_000, 2**31 - 1], pa.date32())})
+    windows = evaluate(table, ff.Windowed(ff.Confusion(), every="1d", keep="7d"), time="at")
+    assert (windows.count, windows.dropped) == (1, 1)
+    for source in table, table.to_reader():
+        with pytest.raises(ff.InputError, match="column 'at': .*out of range"):
+            evaluate(source, ff.Sliced(ff.Confusion()), by="at")
+
+
+def test_tags_that_pandas_printed_into_a_csv_file(tmp_path):
+    tags, guesses = [["B-X", "O", "B-Y"], [], ["B-X"]], [["B-X", "O", "O"], [], ["B-X"]]
+    pd.DataFrame({"label": tags, "pred": guesses}).to_csv(tmp_path / "a.csv")
+    assert evaluate(tmp_path / "a.csv", ff.Spans()).recall(average="micro") == 2 / 3

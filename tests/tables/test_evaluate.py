@@ -186,3 +186,16 @@ def test_memory_does_not_grow_with_the_file(tmp_path, ending):
 
 def test_the_example(tmp_path):
     assert "Worst: ES" in run_example("shards_processes.py", tmp_path)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_predictions_that_have_no_truth_yet(tmp_path, name):
+    path = save(DATA.drop(columns="label"), tmp_path / name)
+    calls = evaluate(path, ff.Predictions(ff.Confusion()), y_true=None)
+    assert calls.selection_rate("dog") == (DATA.pred == "dog").mean()
+    scores = evaluate(path, ff.Sliced(ff.Predictions(ff.Scores())), y_true=None, y_pred="score", by="country")
+    assert scores["DE"].mean_score() == pytest.approx(DATA.score[DATA.country == "DE"].mean())
+    with pytest.raises(ff.InputError, match="y_true must be None"):
+        evaluate(path, ff.Predictions(ff.Confusion()))
+    with pytest.raises(ff.InputError, match="y_true must name a column"):
+        evaluate(path, y_true=None)

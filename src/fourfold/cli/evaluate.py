@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import typer
 
 from fourfold import Grouped, InputError, Sliced, compare
@@ -127,6 +128,7 @@ def evaluate(
     # A metric that cannot be had should fail now, not after the run.
     templates[0].compute(*metrics or (), *(requirement.metric for requirement in requirements))
 
+    _tune_allocators()
     with _LightImports() if scheduler is None else nullcontext():
         with needs_extra("cli"):
             import pyarrow  # noqa: F401
@@ -167,7 +169,8 @@ def _check_baseline(baseline: list[str], candidate: list[str], every: str | None
         raise InputError("--baseline names the candidate's own column. Name the other model's")
     if every is not None:
         raise InputError(
-            "a comparison has no periods, so --baseline cannot go with --every. Use --by for those"
+            "a comparison has slices but no periods, so --baseline cannot go with --every. "
+            "Give --by a column of days, which --sql can make"
         )
 
 
@@ -202,14 +205,14 @@ def _count_there(source: Source, job: "Job", address: str) -> Any:
         from distributed import Client
         from distributed.comm import get_address_host_port
 
-        from fourfold.integrations.dask import _evaluate
+        from fourfold.integrations.dask import run_job
     try:
         get_address_host_port(address)  # A client that is given a malformed one leaves a traceback.
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error})") from None
     with client:
-        return _evaluate(source.files, job, client, source.sheet)
+        return run_job(source.files, job, client, source.sheet)
 
 
 @contextmanager
@@ -241,11 +244,16 @@ def _progress(shards: int) -> Iterator["Progress"]:
         yield advance
 
 
+def _tune_allocators() -> None:
+    """Freed memory should serve the next batch, and neither pile up nor go back to the system each time."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # The default holds on to freed blocks.
+    np.empty(2**24, np.uint8)  # Once glibc has freed a block of this size, it reuses the smaller ones.
+
+
 class _LightImports:
     """Keeps out the large libraries that pyarrow and numba import merely because they are installed."""
 
     def __enter__(self) -> None:
-        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # The default holds on to freed blocks.
         sys.meta_path.insert(0, self)
 
     def __exit__(self, *error: object) -> None:

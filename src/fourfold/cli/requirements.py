@@ -62,7 +62,7 @@ class Requirement(NamedTuple):
     @classmethod
     def read(cls, text: str, in_slices: bool) -> "Requirement":
         name, rest = split_name(text)
-        match = re.fullmatch(r"\s*([<>]=?)\s*(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", rest)
+        match = re.fullmatch(r"\s*([<>]=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", rest)
         if not match or not name:
             flag = "--require-slices" if in_slices else "--require"
             raise InputError(f'{flag} {text!r} is not like "recall>=0.9". In a shell it needs the quotes')

@@ -34,7 +34,7 @@ def evaluate(
     source: Any,
     template: A,
     *,
-    y_true: str | Sequence[str],
+    y_true: str | Sequence[str] | None,
     y_pred: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     time: str | None = None,
@@ -58,11 +58,11 @@ def evaluate(
     job = Job.create(
         template, y_true=y_true, y_pred=y_pred, by=by, time=time, sample_weight=sample_weight, group=group
     )
-    state: A = _evaluate(source, job, client, sheet)
+    state: A = run_job(source, job, client, sheet)
     return state
 
 
-def _evaluate(source: Any, job: Job, client: Any, sheet: str | None = None) -> Any:
+def run_job(source: Any, job: Job, client: Any, sheet: str | None = None) -> Any:
     if client is None:
         with suppress(ValueError):
             client = default_client()
@@ -117,11 +117,12 @@ class _Partition(NamedTuple):
     frame: Frame
 
     def read(self, wanted: Wanted) -> Iterator[RawRows]:
-        truth, predicted = as_list(self.job.y_true)[0], as_list(self.job.y_pred)[0]
+        truths, predicted = as_list(self.job.y_true), as_list(self.job.y_pred)[0]
         for batch in self.frame.read(wanted):
             column = batch.columns[predicted]
-            if not (self.job.scored or self.job.multilabel or is_list(column)):
+            if not (self.job.scored or self.job.multilabel or self.job.sequences or is_list(column)):
                 lists = lists_from_text(column)
-                if is_list(lists) and not any("[" in str(text) for text in distinct(batch.columns[truth])[0]):
+                labels = (text for name in truths for text in distinct(batch.columns[name])[0])
+                if is_list(lists) and not any("[" in str(text) for text in labels):
                     batch.columns[predicted] = lists
             yield batch

@@ -15,7 +15,7 @@ def evaluate(
     source: Any,
     template: "A",
     *,
-    y_true: str | Sequence[str],
+    y_true: str | Sequence[str] | None,
     y_pred: str | Sequence[str],
     by: str | Sequence[str] | None = None,
     time: str | None = None,

@@ -14,6 +14,8 @@ from fourfold.inputs.times import SECOND, read_time
 from fourfold.tables.column_types import plain
 from fourfold.tables.numerals import as_number
 
+MOST_DIGITS = 4
+
 
 class BadCell(Exception):
     """A cell that cannot be read. Whoever knows the batch and the column turns it into an InputError."""
@@ -37,9 +39,8 @@ def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
         low, high = int(integers.min()), int(integers.max())
         if high - low <= len(column):
             present = np.bincount(steps := integers - low) > 0
-            return [str(low + step) for step in np.flatnonzero(present).tolist()], (np.cumsum(present) - 1)[
-                steps
-            ]
+            codes = steps if present.all() else (np.cumsum(present) - 1)[steps]
+            return [str(low + step) for step in np.flatnonzero(present).tolist()], codes
     if pa.types.is_timestamp(column.type):  # Python's datetime has no nanoseconds.
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
     if not pa.types.is_dictionary(column.type):
@@ -62,6 +63,28 @@ def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
             for value in values
         ]
     return [spell(value) for value in values] + [None] * int(used[size]), codes
+
+
+def small_integers(cells: Any) -> Any:
+    """A whole binary array as integers, if that loses no spelling: no sign, space, gap or leading zero."""
+    if not len(cells):
+        return pa.nulls(0, pa.int64())
+    _, offsets, data = cells.buffers()
+    offsets = np.frombuffer(offsets, np.int32, len(cells) + 1)
+    lengths = np.diff(offsets)
+    if lengths.min() < 1 or (longest := lengths.max()) > MOST_DIGITS:
+        return None
+    values = digits = np.frombuffer(data, np.uint8, offsets[-1]) - np.uint8(ord("0"))
+    if digits.max() > 9:
+        return None
+    if longest > 1:
+        starts = offsets[:-1].astype(np.intp)
+        values = digits.take(starts).astype(np.int16)
+        if ((values == 0) & (lengths > 1)).any():
+            return None
+        for place in range(1, longest):
+            values += (lengths > place) * (9 * values + digits[place:].take(starts, mode="clip"))
+    return pa.array(values.astype(np.int64))
 
 
 def first_row(codes: NDArray[np.intp], code: int) -> int:
@@ -100,6 +123,11 @@ def times(column: Any, decimal: str) -> Any:
         column = column.dictionary_decode()
     if is_number(column) or pa.types.is_timestamp(column.type):
         return column
+    if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
+        if column.type.unit != "s":  # A cast would take its ticks for seconds.
+            raise BadCell(0, f"{column.type} values have no date. Give timestamps, seconds or steps")
+    elif pa.types.is_date(column.type):  # Nanoseconds reach only to 2262.
+        return column.cast(pa.timestamp("s"), safe=False)
     for kind in pa.timestamp("ns", "UTC"), pa.timestamp("ns"), pa.int64():
         with suppress(pa.ArrowException):
             return column.cast(kind)

@@ -27,6 +27,9 @@ def coalesced(batches: Iterable[RawRows], rows: Callable[[], int]) -> Iterator[R
         bytes_left -= sum(column.nbytes for column in batch.columns.values()) if rows_left > 0 else 0
         if rows_left <= 0 or bytes_left <= 0 or len(held) == _MOST_BATCHES:
             yield _join(held)
+        elif batch.borrowed:
+            copies = {name: _concatenate([column]) for name, column in batch.columns.items()}
+            held[-1] = batch._replace(columns=copies)
     if held:
         yield _join(held)
 

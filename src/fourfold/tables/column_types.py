@@ -16,7 +16,7 @@ _NAMES = re.compile(rf"[\[{{](?:(?:{_QUOTED})[,\s]*+)++[\]}}]")
 
 
 def plain(column: Any) -> Any:
-    """Arrow has few kernels for views and narrow decimals, and none for Spark's vectors."""
+    """Arrow has few kernels for views, runs, extensions and narrow decimals, and none for Spark's vectors."""
     kind = column.type
     if pa.types.is_primitive(kind):
         return column
@@ -30,8 +30,19 @@ def plain(column: Any) -> Any:
         values = plain(column.dictionary)
         if values.type != kind.value_type:
             return pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
-    if isinstance(kind, pa.BaseExtensionType) and kind.extension_name == "arrow.fixed_shape_tensor":
-        return column.storage
+    if pa.types.is_run_end_encoded(kind):
+        rows = np.arange(column.offset, column.offset + len(column))
+        return plain(column.values).take(np.searchsorted(column.run_ends.to_numpy(), rows, "right"))
+    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
+        ends = np.cumsum(column.value_lengths().fill_null(0).to_numpy(), dtype=np.int64)
+        return pa.LargeListArray.from_arrays(np.append(0, ends), column.flatten(), mask=column.is_null())
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.uuid":  # As a text file spells it, so that it is the same group.
+            return pa.array([each and str(each) for each in column.to_pylist()], pa.string())
+        if kind.extension_name == "arrow.bool8":
+            return column.storage.cast(pa.bool_())
+        if kind.extension_name == "arrow.fixed_shape_tensor":
+            return column.storage
     return _from_vectors(column) if is_vector(kind) else column
 
 

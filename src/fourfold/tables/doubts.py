@@ -32,7 +32,9 @@ def rival_scores(job: Job, scores: NDArray[Any], locate: Locate) -> str | None:
 
 def refuse_identifiers(job: Job, state: Any, rows: int) -> None:
     """Nearly every row has a label of its own, and hardly any prediction is right."""
-    if rows <= _MANY_LABELS or job.scored or job.multilabel or job.spellings.declared is not None:
+    if rows <= _MANY_LABELS or job.scored or job.multilabel or job.y_true is None:
+        return
+    if job.spellings.declared is not None:
         return
     total: Any = overall(state)
     classes = len(total.labels or ())

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from fourfold._errors import InputError
-from fourfold.accumulators.interface import Accumulator, entities, spec
+from fourfold.accumulators.interface import Accumulator, entities, is_labelled, spec
 from fourfold.inputs.labels.order import check_names
 from fourfold.inputs.labels.text import Spellings
 from fourfold.tables.shards import Wanted
@@ -17,7 +17,7 @@ Names = str | Sequence[str]
 @dataclass(frozen=True)
 class Job:
     template: Any
-    y_true: Names
+    y_true: Names | None
     y_pred: Names
     by: Names | None = None
     time: str | None = None
@@ -36,9 +36,12 @@ class Job:
         """Check the arguments of an `evaluate`."""
         if not isinstance(template, Accumulator):
             raise InputError(f"template must be an accumulator, such as Confusion(), not {template!r:.60}")
+        labelled = is_labelled(template)
+        if not labelled and columns["y_true"] is not None:
+            raise InputError("Predictions counts rows that have no truth yet, so y_true must be None")
         for argument, names in columns.items():
             several = isinstance(names, list | tuple) and argument not in ("time", "sample_weight", "group")
-            if names is None and not argument.startswith("y_"):
+            if names is None and argument != "y_pred" and not (argument == "y_true" and labelled):
                 continue
             if not (
                 names and all(isinstance(name, str) for name in names) if several else isinstance(names, str)

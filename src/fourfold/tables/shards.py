@@ -19,6 +19,8 @@ class RawRows(NamedTuple):
     rows: int
     locate: Locate
     decimal: str = "."
+    borrowed: bool = False
+    """Whether the source may write its next rows into the same memory."""
 
 
 class NoColumn(InputError):

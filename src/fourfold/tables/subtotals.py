@@ -119,17 +119,21 @@ class Subtotal:
             except NotInteger:
                 raise _Reconsider(self.job.with_text(False, frozenset([name]))) from None
 
-    def _labels(self, batch: RawRows, names: Names, role: str, numeric: bool, reader: LabelReader) -> Any:
+    def _labels(
+        self, batch: RawRows, names: Names | None, role: str, numeric: bool, reader: LabelReader
+    ) -> Any:
+        if names is None:
+            return None
         job, (name, *others) = self.job, as_list(names)
         if others:
             return np.stack([_numbers(batch, name) for name in names], axis=1)
         with _reading(batch, name) as column:
+            column = lists_from_text(column) if numeric or job.sequences else column
             if job.sequences:
                 return column
-            column = lists_from_text(column) if numeric else column
             if job.multilabel and holds_sets(column):
                 return [None if row is None else set(row) for row in column.to_pylist()]
-            if numeric or (is_list(column) and role == "y_pred"):
+            if numeric or (role == "y_pred" and is_list(column)):
                 return numbers(column, batch.decimal)
             try:
                 return reader.read(column, role, batch.locate)
@@ -203,7 +207,7 @@ def settle(job: Job, run: Callable[[Job], Subtotal]) -> Any:
             for model, state, reader in zip(job.models, subtotal.states, subtotal.readers, strict=True):
                 names = getattr(job, model)
                 refuse_identifiers(replace(job, y_pred=names), state, subtotal.rows)
-                reader.check(as_list(job.y_true)[0], as_list(names)[0])
+                reader.check(as_list(job.y_true or "")[0], as_list(names)[0])
             if subtotal.warning:
                 warnings.warn(subtotal.warning, stacklevel=3)
             return subtotal.states[0] if job.baseline is None else tuple(subtotal.states)
@@ -221,10 +225,11 @@ def _reading(batch: RawRows, name: str) -> Iterator[Any]:
         yield column
     except BadCell as error:
         raise InputError(f"{batch.locate(error.row)}, column {name!r}: {error.cause}") from None
-    except pa.ArrowException:
-        raise InputError(
-            f"{batch.locate(0)}, column {name!r}: cannot use values of type {column.type}"
-        ) from None
+    except (pa.ArrowException, OverflowError) as error:
+        cause = f"cannot use values of type {column.type!s:.100}"
+        if isinstance(error, OverflowError):  # Python has no year past 9999.
+            cause = f"a value here or further on is out of range ({error})"
+        raise InputError(f"{batch.locate(0)}, column {name!r}: {cause}") from None
 
 
 def _numbers(batch: RawRows, name: str) -> Any:

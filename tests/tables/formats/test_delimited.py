@@ -1,6 +1,7 @@
 import csv
 import io
 import tarfile
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -146,3 +147,17 @@ def test_whatever_the_csv_module_writes_is_read_back(write, rows, separator):
     labels = sorted({"other", *(cell for row in rows for cell in row)})
     result = evaluate(write(text.getvalue()), ff.Confusion(labels))
     assert result.matrix().tolist() == confusion_matrix(*zip(*rows, strict=True), labels=labels).tolist()
+
+
+@pytest.mark.parametrize("other", ["01", "00", "+1", "-1", "1 2", "0x1", "1e3", ":", "12345", "٣"])
+def test_integers_keep_their_spelling_once_another_label_comes(write, other):
+    numbers = ["0", "9", "10", "305", "9999", "7"] * 20
+    labels = [*numbers, other, *numbers]
+    result = evaluate(write("label,pred\n" + "".join(f"{label},{label}\n" for label in labels)))
+    assert dict(zip(map(str, result.labels), result.matrix().diagonal(), strict=True)) == Counter(labels)
+
+
+def test_an_empty_cell_among_integers_is_missing(write):
+    path = write("label,pred\n" + "1,1\n" * 100 + ",1\n12,12\n")
+    result = evaluate(path, ff.Confusion(missing="skip"))
+    assert (list(result.labels), result.count, result.skipped) == ([1, 12], 101, 1)

@@ -19,9 +19,12 @@ def test_a_late_string_makes_every_label_a_string(write):
     assert (list(result.labels), result.matrix().tolist()) == (["01", "1"], [[0, 1], [0, 30]])
 
 
-def test_a_key_may_be_absent_until_late(write):
-    path = write(ROWS + '{"label": 0, "pred": 1, "Country": "DE"}\n' + ROWS, "a.log")
-    result = evaluate(path, ff.Sliced(ff.Confusion()), by="country")
+@pytest.mark.parametrize(
+    ("written", "name"), [("Country", "country"), ("État", "état"), (r"\u00c9tat", "État"), (r"a\/b", "a/b")]
+)
+def test_a_key_may_be_absent_until_late(write, written, name):
+    path = write(ROWS + f'{{"label": 0, "pred": 1, "{written}": "DE"}}\n' + ROWS, "a.log")
+    result = evaluate(path, ff.Sliced(ff.Confusion()), by=name)
     assert {key: part.count for key, part in result.items()} == {None: 60, "DE": 1}
 
 
@@ -30,6 +33,11 @@ def test_a_key_may_change_its_case(write):
     for text in ROWS + other + ROWS, '{"label": 1, "pred": null}\n' + other + ROWS + ROWS:
         result = evaluate(write(text, "a.jsonl"), ff.Confusion(missing="skip"))
         assert result.matrix().tolist() == [[0, 1], [0, 60]]
+
+
+def test_a_key_with_an_accent_may_change_its_case(write):
+    path = write('{"label": 1, "país": 1}\n' * 30 + '{"label": 1, "País": 0}\n', "a.jsonl")
+    assert evaluate(path, y_pred="país").count == 31
 
 
 def test_keys_that_stand_side_by_side_are_not_one(write):
@@ -66,8 +74,12 @@ def test_an_empty_file_is_a_shard_of_no_rows(write):
         (ROWS + '[{"label": 1, "pred": 1}]', "line 31: .*not an array"),
         ('{"label": 1, "guess": 1}', "no column 'pred'; the columns are 'label', 'guess'"),
         ('{"label": 1, "pred": [1, 0]}\n{"label": 1, "pred": [1]}\n', "line 2, column 'pred': a list of 1"),
+        (
+            '{"label": {"0": 1, "1": 0}, "pred": {"0": 1, "1": 1}}',
+            "'label' holds objects.* a record for each",
+        ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_fault_is_named_with_its_file_and_line(write, content, message):
     with pytest.raises(ff.InputError, match=rf"a\.jsonl.*{message}"):

@@ -1,7 +1,8 @@
+import warnings
 from datetime import date
 
 import pytest
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 from sklearn.metrics import roc_auc_score
 
 import fourfold as ff
@@ -64,3 +65,14 @@ def test_a_workbook_that_is_too_large_or_cut_short(book, monkeypatch):
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(ff.InputError, match="cut short"):
         evaluate(path)
+
+
+def test_the_warnings_of_openpyxl_are_silenced_only_while_reading(book):
+    path = book(Rows=[["label", "pred", "day"], [1, 1, 1e12]])
+    workbook = load_workbook(path)
+    workbook["Rows"]["C2"].number_format = "yyyy-mm-dd"
+    workbook.save(path)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        assert (evaluate(path).count, caught) == (1, [])
+        load_workbook(path)
+    assert "marked as a date" in str(caught[0].message)

@@ -1,5 +1,7 @@
 import json
+import struct
 import sys
+import zlib
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,9 +35,13 @@ def test_only_the_current_version_counts(table, monkeypatch):
 
 
 def test_a_column_that_was_added_is_missing_in_older_rows(table):
-    write_deltalake(table, OLD[:7].assign(app="ios"), mode="append", schema_mode="merge")
-    result = evaluate(table, ff.Sliced(ff.Confusion()), by="app")
-    assert {key: part.count for key, part in result.items()} == {"ios": 7, None: 100}
+    more = OLD[:7].assign(app="ios", device=[{"app": "ios"}] * 7)
+    write_deltalake(table, more, mode="append", schema_mode="merge")
+    for column in "app", "device.app":
+        result = evaluate(table, ff.Sliced(ff.Confusion()), by=column)
+        assert {key: part.count for key, part in result.items()} == {"ios": 7, None: 100}
+    with pytest.raises(ff.InputError, match="no column 'device.os'"):
+        evaluate(table, ff.Sliced(ff.Confusion()), by="device.os")
 
 
 def test_removed_files_are_refused_however_they_are_reached(table):
@@ -69,6 +75,29 @@ def test_columns_that_the_log_renames(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "_delta_log" / f"{0:020}.json").write_text("\n".join(map(json.dumps, actions)))
     assert evaluate(tmp_path).matrix().tolist() == [[0, 0], [1, 1]]
+
+
+def test_rows_that_a_deletion_vector_marks_are_not_counted(tmp_path):
+    rows = pa.table({"label": [0, 1, 1, 0, 1], "pred": [0, 1, 0, 1, 1]})
+    write_deltalake(tmp_path, rows, configuration={"delta.enableDeletionVectors": "true"})
+    log = tmp_path / "_delta_log"
+    actions = map(json.loads, (log / f"{0:020}.json").read_text().splitlines())
+    (added,) = (action["add"] for action in actions if "add" in action)
+    # Delta's mark, then one Roaring bitmap with one array of two rows: 2 and 3.
+    bitmap = struct.pack("<IQI II HH I HH", 1681511377, 1, 0, 12346, 1, 0, 1, 16, 2, 3)
+    stored = tmp_path / "deleted.bin"
+    stored.write_bytes(struct.pack(f">BI{len(bitmap)}sI", 1, len(bitmap), bitmap, zlib.crc32(bitmap)))
+    vector = {"storageType": "p", "pathOrInlineDv": stored.as_uri(), "offset": 1}
+    vector |= {"sizeInBytes": len(bitmap), "cardinality": 2}
+    actions = [
+        {"remove": {"path": added["path"], "dataChange": True}},
+        {"add": added | {"deletionVector": vector}},
+    ]
+    (log / f"{1:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    assert evaluate(tmp_path, workers=2).matrix().tolist() == [[1, 0], [0, 2]]
+    assert "may hold deleted" in refusal("eval", tmp_path / added["path"], *LABELS)
+    stored.unlink()
+    assert "the Delta table cannot be read" in refusal("eval", tmp_path, *LABELS)
 
 
 def test_a_broken_table_and_a_missing_library(table, monkeypatch):

@@ -1,6 +1,6 @@
 import sqlite3
 import tempfile
-from functools import cache
+from functools import cache, partial
 
 import duckdb
 import numpy as np
@@ -13,6 +13,8 @@ from adbc_driver_sqlite import dbapi
 
 import fourfold as ff
 from tests.tables.sample import evaluate, frame, matrix, save
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 DATA = frame()
 TABLE = pa.Table.from_pandas(DATA)
@@ -115,7 +117,26 @@ def test_a_source_that_fails_midway_gives_no_count():
     query = "select if(i < 900000, 1, error('gone')) as label, 1 as pred from range(1000000) t(i)"
     with pytest.raises(ff.InputError, match="the query failed: .*gone"):
         evaluate(connect().sql(query))
+    with pytest.raises(ff.InputError, match="the query failed: .*gone"):
+        evaluate(connect().execute(query.replace("00000", "000000")))
     with pytest.raises(ff.InputError, match="the lazy frame failed"):
         evaluate(pl.LazyFrame({"label": ["a"], "pred": [1]}).cast({"label": pl.Int8}))
     with pytest.raises(ff.InputError, match="batch 1: a dict is not a frame"):
         evaluate([DATA, {}])
+
+
+@pytest.mark.parametrize("make", [partial(pd.DataFrame, copy=False), pa.record_batch, pl.DataFrame])
+def test_a_source_may_refill_its_arrays(make):
+    def batches():
+        label, pred = np.zeros(10, np.int64), np.zeros(10, np.int64)
+        for turn in range(3):
+            label[:], pred[:] = turn, turn % 2
+            yield make({"label": label, "pred": pred})
+
+    assert evaluate(batches()).matrix().tolist() == [[10, 0, 0], [0, 10, 0], [10, 0, 0]]
+
+
+def test_a_late_integer_that_is_too_large_for_a_label():
+    label = np.append(np.ones(9000, np.uint64), np.full(2, 2**63, np.uint64))
+    table = pa.table({"label": label, "pred": np.where(label == 1, 0, label)})
+    assert list(evaluate(reader(table, 9000)).labels) == ["0", "1", str(2**63)]

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from fourfold._errors import InputError
-from fourfold.tables.cells import contiguous
+from fourfold.tables.cells import MOST_DIGITS, contiguous, small_integers
 from fourfold.tables.fields import find_fields, pick
 from fourfold.tables.formats.dialect import (
     MOST_COLUMNS,
@@ -38,6 +38,7 @@ from fourfold.tables.formats.lines import (
 from fourfold.tables.formats.quoting import Quoting
 from fourfold.tables.shards import RawRows, Wanted
 
+_TEXT = pa.dictionary(pa.int32(), pa.binary())
 _FEW_TEXTS = 256  # So few do not repay the import of pyarrow.compute.
 _ARFF = re.compile(rb"\s*+(?:%.*+\s*+)*+@relation\s", re.IGNORECASE)
 _RULE = re.compile(rb"(?=[^\n]*---)[-:+|,; \t]+(?=\n)")  # SQL tools and Markdown underline the header.
@@ -55,7 +56,9 @@ def read_delimited(blocks: Blocks, name: str, wanted: Wanted) -> Iterator[RawRow
     rule = _RULE.match(head, end)
     first = head.count(b"\n", 0, end) + 1, head[rule.end() if rule else end :]
     decimal = find_decimal(dialect, first[1], [at for at in numeric if numeric[at]])
-    parser, quoting = _Parser(dialect, len(header), numeric, decimal), Quoting(dialect, len(header), numeric)
+    _, sample = next(dialect.rows(first[1], 0), (0, []))
+    parser = _Parser(dialect, len(header), numeric, decimal, sample)
+    quoting = Quoting(dialect, len(header), numeric)
 
     def parse(line: int, block: bytes) -> RawRows:
         columns = parser.quickly(block)
@@ -75,14 +78,16 @@ def _length(columns: dict[int, Any]) -> int:
 class _Parser:
     """Turns a block into the columns at some positions, each of which is `numeric` or keeps its spelling."""
 
-    def __init__(self, dialect: Dialect, width: int, numeric: dict[int, bool], decimal: str) -> None:
-        self.dialect, self.positions = dialect, list(numeric)
+    def __init__(
+        self, dialect: Dialect, width: int, numeric: dict[int, bool], decimal: str, first_row: list[str]
+    ) -> None:
+        self.dialect, self.positions, self.decimal = dialect, list(numeric), decimal
         self.names = [str(position) for position in range(width)]
-        text = pa.dictionary(pa.int32(), pa.binary())
-        types = {str(at): pa.float64() if numeric[at] else text for at in numeric}
-        self.convert = pyarrow.csv.ConvertOptions(
-            column_types=types, include_columns=list(types), decimal_point=decimal
-        )
+        self.types = {str(at): pa.float64() if numeric[at] else _TEXT for at in numeric}
+        # Most labels are small integers, which are quicker to read than to look up in a dictionary.
+        for at, cell in enumerate(first_row):
+            if numeric.get(at) is False and cell.isdigit() and len(cell) <= MOST_DIGITS:
+                self.types[str(at)] = pa.binary()
 
     def quickly(self, block: bytes) -> dict[int, Any] | None:
         separator = self.dialect.separator
@@ -93,11 +98,16 @@ class _Parser:
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(column_names=self.names, block_size=len(block), use_threads=False),
                 pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in block),
-                self.convert,
+                pyarrow.csv.ConvertOptions(
+                    column_types=self.types, include_columns=list(self.types), decimal_point=self.decimal
+                ),
             )
         except pa.ArrowInvalid:
             return None
-        columns = {at: _trimmed(contiguous(table[str(at)])) for at in self.positions}
+        columns = {at: _tidied(contiguous(table[str(at)])) for at in self.positions}
+        if spelled := [str(at) for at, column in columns.items() if column is None]:
+            self.types = self.types | dict.fromkeys(spelled, _TEXT)
+            return self.quickly(block)
         if all(map(_has_empty_cell, columns.values())) and self.dialect.blank.search(block):
             return None  # A row of bare separators is blank, not a row of missing values.
         return columns
@@ -152,7 +162,10 @@ def _locate(dialect: Dialect, block: bytes, name: str, first_line: int, row: int
     return f"{name}, line {line}"
 
 
-def _trimmed(column: Any) -> Any:
+def _tidied(column: Any) -> Any:
+    """None if cells that were expected to be small integers are not."""
+    if pa.types.is_binary(column.type):
+        return small_integers(column)
     if not pa.types.is_dictionary(column.type):
         return column
     return pa.DictionaryArray.from_arrays(column.indices, _trimmed_texts(column.dictionary), safe=False)

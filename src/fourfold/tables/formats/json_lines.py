@@ -44,6 +44,12 @@ def read_json_lines(
             keys = [header[at] for at in field.positions]
             raise InputError(f"{name}: duplicate column {column!r}, as {listing(keys)}; name one exactly")
     chosen = {column: header[field.positions[0]] for column, field in fields.items()}
+    for column, key in chosen.items():
+        if isinstance(first[key], dict):
+            raise InputError(
+                f"{name}: {column!r} holds objects, with the keys {listing(list(first[key]), 5)}. Name one "
+                "by a dotted path, or if they are the rows, save the table as a record for each row"
+            )
     types = {key: _TYPES.get(type(first[key]), pa.string()) for key in chosen.values()}
     types |= {
         key: pa.float64() for column, key in chosen.items() if wanted[column] and type(first[key]) is int
@@ -66,7 +72,7 @@ def _first_values(blocks: Blocks, place: str, wanted: Wanted) -> tuple[dict[str,
     for line, block in blocks:
         # Some writers omit keys whose value is null, so a key may first appear anywhere.
         starts = (start for key in absent for start, _ in splits(key))
-        if first and not any(json.dumps(start).encode() in block.lower() for start in starts):
+        if first and not any(_may_hold(block, start) for start in starts):
             continue
         for _, record in _records(place, line, block):
             for column in wanted:
@@ -86,8 +92,17 @@ def _first_values(blocks: Blocks, place: str, wanted: Wanted) -> tuple[dict[str,
     return first, paths
 
 
+def _may_hold(block: bytes, folded_key: str) -> bool:
+    """Writers differ in what they escape, and bytes have no case beyond ASCII."""
+    return not folded_key.isascii() or "/" in folded_key or json.dumps(folded_key).encode() in block.lower()
+
+
+def _spellings(key: str | int) -> set[bytes]:
+    return {json.dumps(key, ensure_ascii=escaped).encode(errors="replace") for escaped in (True, False)}
+
+
 def _quickly(block: bytes, steps: dict[str, Steps], kind: Any) -> dict[str, Any] | None:
-    named = (json.dumps(column).encode() for column, path in steps.items() if len(path) > 1)
+    named = (key for column, path in steps.items() if len(path) > 1 for key in _spellings(column))
     if kind is None or any(key in block for key in named):  # A key with dots wins over the path.
         return None
     try:
@@ -107,10 +122,8 @@ def _quickly(block: bytes, steps: dict[str, Steps], kind: Any) -> dict[str, Any]
         column: descend(contiguous(table[key]), ".".join(map(str, rest)), column, "")
         for column, (key, *rest) in steps.items()
     }
-    gaps = [
-        json.dumps(key).encode() for column in steps if columns[column].null_count for key in steps[column]
-    ]
-    if any(block.lower().count(key.lower()) > block.count(key) for key in gaps):
+    gaps = (_spellings(key) for column in steps if columns[column].null_count for key in steps[column])
+    if any(block.lower().count(key.lower()) > block.count(key) for keys in gaps for key in keys):
         return None  # Some lines have the key in another case.
     dotted = (column for column, path in steps.items() if len(path) == 1 and "." in column)
     return None if any(columns[column].null_count for column in dotted) else columns

@@ -34,19 +34,22 @@ _WIDE_ENCODINGS = {
 def read_blocks(stream: IO[bytes], name: str, size: int) -> Blocks:
     line, rest = 1, b""
     for chunk in read_chunks(stream, name, min(size, LINE_LIMIT)):
-        data = rest + chunk
-        if b"\r" in data:
-            held = b"\r" if data.endswith(b"\r") else b""  # It may be half of a pair.
-            data = data.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + held
-        if len(data) > LINE_LIMIT + 1 and data.find(b"\n", 0, LINE_LIMIT + 1) < 0:
+        if rest.endswith(b"\r"):
+            rest, chunk = rest[:-1], b"\r" + chunk
+        if b"\r" in chunk:
+            held = b"\r" if chunk.endswith(b"\r") else b""  # It may be half of a pair.
+            chunk = chunk.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + held
+        room = LINE_LIMIT + 1 - len(rest)
+        if len(chunk) > room and chunk.find(b"\n", 0, room) < 0:
             raise InputError(
                 f"{name}, line {line}: the line is longer than the limit of {LINE_LIMIT_IN_WORDS}"
             )
-        end = data.rfind(b"\n") + 1
-        block, rest = data[:end], data[end:]
-        if block:
+        if end := chunk.rfind(b"\n") + 1:
+            block, rest = rest + memoryview(chunk)[:end], chunk[end:]
             yield line, block
             line += count_lines(block)
+        else:
+            rest += chunk
     if rest:
         yield line, rest.removesuffix(b"\r") + b"\n"
 

@@ -3,11 +3,12 @@
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from datetime import datetime, time
 from functools import partial
 from itertools import islice
+from threading import Lock
 from typing import IO, Any
 
 import pyarrow as pa
@@ -21,11 +22,23 @@ from fourfold.tables.shards import RawRows, Wanted, listing
 SIZE_LIMIT = 512 * 2**20
 _BATCH_ROWS = 2**13
 _MOST_ROWS = 2**20  # The format's own limit.
+_FILTERING = Lock()  # All threads share the filters of warnings.
 
 Rows = Iterator[tuple[int, list[str]]]
 
 
 def read_workbook(stream: IO[bytes], name: str, wanted: Wanted, sheet: str | None) -> Iterator[RawRows]:
+    with closing(_read(stream, name, wanted, sheet)) as batches:
+        while True:
+            with _FILTERING, warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="openpyxl")  # About what it would not write back.
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield batch
+
+
+def _read(stream: IO[bytes], name: str, wanted: Wanted, sheet: str | None) -> Generator[RawRows, None, None]:
     try:
         with closing(_open(stream, name)) as book:
             chosen = _choose(book, name, wanted, sheet)
@@ -58,7 +71,6 @@ def _open(stream: IO[bytes], name: str) -> Any:
             )
     with needs_extra("xlsx"):
         from openpyxl import load_workbook
-    warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it would not write back.
     return load_workbook(stream, read_only=True, data_only=True, keep_links=False)
 
 

@@ -59,7 +59,14 @@ def index_levels(names: Any, header: list[str], wanted: Wanted) -> list[str]:
     return [level for level in names if level in wanted and level not in header]
 
 
+def is_wide(kind: Any) -> bool:
+    """Whether a Polars type is an integer of 128 bits, which Arrow lacks."""
+    return type(kind).__name__ in ("Int128", "UInt128")
+
+
 def _from_polars(series: Any, place: str) -> Any:
+    if is_wide(series.dtype):
+        series = series.cast(str)
     if type(series.dtype).__name__ != "Object":
         return series.to_arrow()
     try:  # Polars would hand over the addresses of the objects.

@@ -61,7 +61,7 @@ class Lakes:
                 return scan, None
             files, keys = {}, table.metadata().partition_columns
             # A column that was added after a file was written is missing in its rows.
-            absent: Partition = dict.fromkeys(map(fold, dataset.schema.names))
+            absent: Partition = dict.fromkeys(map(fold, _paths(dataset.schema)))
             for fragment in dataset.get_fragments():
                 if "://" in fragment.path or os.path.isabs(fragment.path):  # A shallow clone.
                     return scan, None
@@ -106,6 +106,14 @@ def unsupported(kind: str, folder: str) -> str:
         f"{folder} is an Apache {kind} table, whose files may hold deleted and replaced rows. Read it with "
         f"{library} or Spark, and give fourfold the Arrow reader or the data frame"
     )
+
+
+def _paths(fields: Any) -> Iterator[str]:
+    """The name of each column, and the dotted path of each field in its structs."""
+    for field in fields:
+        yield field.name
+        if pa.types.is_struct(field.type):
+            yield from (f"{field.name}.{path}" for path in _paths(field.type))
 
 
 def _address(storage: Storage, folder: str) -> tuple[str, dict[str, str]]:

@@ -38,7 +38,7 @@ class Stream:
             if self._kept is not None:
                 _dump(batch, self._kept)
             self._count += 1
-            yield batch
+            yield batch._replace(borrowed=True)
 
 
 def _may_start_again(job: Job, first: RawRows, uniform: bool) -> bool:
@@ -52,7 +52,9 @@ def _may_start_again(job: Job, first: RawRows, uniform: bool) -> bool:
         return False
     names = as_list(job.y_true) + ([] if job.scored else as_list(job.y_pred) + as_list(job.baseline))
     columns = [first.columns[name] for name in names if not pa.types.is_nested(first.columns[name].type)]
-    return not (uniform and all(map(is_number, columns))) and not any(map(_has_word, columns))
+    # An unsigned integer may be too large for a label, and is then read as a string.
+    numbers = all(is_number(column) and column.type != pa.uint64() for column in columns)
+    return not (uniform and numbers) and not any(map(_has_word, columns))
 
 
 def _has_word(column: Any) -> bool:
@@ -60,7 +62,7 @@ def _has_word(column: Any) -> bool:
         return False
     try:
         texts = distinct(column)[0]
-    except pa.ArrowException:  # Counting refuses this column by its name.
+    except (pa.ArrowException, OverflowError):  # Counting refuses this column by its name.
         return False
     return any(text and as_integer(text) is None and not is_placeholder(text) for text in texts)
 

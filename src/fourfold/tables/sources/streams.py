@@ -1,6 +1,7 @@
 """Sources that hand over batches once: queries, Arrow readers and datasets, lazy frames and iterables."""
 
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,7 @@ from fourfold.kernels.threads import available_threads
 from fourfold.tables.fields import needed
 from fourfold.tables.formats.columnar import BATCH_ROWS, batch_rows, check_schema, read_ahead
 from fourfold.tables.shards import Wanted
-from fourfold.tables.sources.frames import is_frame, lineage, to_arrow
+from fourfold.tables.sources.frames import is_frame, is_wide, lineage, to_arrow
 
 
 def open_stream(source: Any, wanted: Wanted) -> tuple[str, Iterator[Any]] | None:
@@ -76,7 +77,11 @@ def _cursor(cursor: Any, name: str, wanted: Wanted) -> Iterator[Any]:
     if cursor.description is None:
         raise InputError("source has no result to read; execute a query first")
     fetch = getattr(cursor, "to_arrow_reader", None) or cursor.fetch_record_batch
-    yield from _reader(fetch(), name, wanted)
+    with blamed(name, getattr(sys.modules.get("duckdb"), "Error", OSError)):
+        with warnings.catch_warnings():  # DuckDB advises a call that only this function could make.
+            warnings.filterwarnings("ignore", "Arrow output on a DB-API result", UserWarning)
+            reader = fetch()
+        yield from _reader(reader, name, wanted)
 
 
 def _relation(relation: Any, name: str, wanted: Wanted) -> Iterator[Any]:
@@ -96,7 +101,8 @@ def _lazy_frame(frame: Any, name: str, wanted: Wanted) -> Iterator[Any]:
         frame = frame.select(polars.nth(needed(wanted, frame.collect_schema().names(), name)))
         if not hasattr(frame, "collect_batches"):
             raise InputError("this Polars cannot run a LazyFrame in batches; upgrade it, or call collect()")
-        numbers = all(kind.is_integer() or kind.is_float() for kind in frame.collect_schema().dtypes())
+        kinds = frame.collect_schema().dtypes()
+        numbers = all((kind.is_integer() or kind.is_float()) and not is_wide(kind) for kind in kinds)
         for batch in frame.collect_batches():
             yield batch.to_arrow() if numbers else to_arrow(batch, name, wanted)
 
@@ -114,7 +120,7 @@ def _dataset(dataset: Any, name: str, wanted: Wanted) -> Iterator[Any]:
         if getattr(given, "parquet_decryption_config", None) is None:
             options["fragment_scan_options"] = ParquetFragmentScanOptions(pre_buffer=False)
     with blamed(name):
-        size = batch_rows([field.type for field in fields])
+        size = 2 * batch_rows([field.type for field in fields])  # The most that `raw_rows` leaves whole.
         batches = dataset.to_batches(columns=[field.name for field in fields], batch_size=size, **options)
         in_files = hasattr(dataset, "files")  # Any other may run the user's code, which may need this thread.
         yield from read_ahead(iter(batches)) if in_files and available_threads() > 1 else batches
