@@ -139,3 +139,11 @@ def test_groups_and_a_baseline(client, tmp_path):
     command = "eval", tmp_path, "--true", "label", "--pred", "pred", "--baseline", "old", "--json"
     there = parse(run_process(*command, "--scheduler", client.scheduler.address).stdout)
     assert there["verdict"] == "better" and there == parse(run_process(*command).stdout)
+
+
+def test_tags_and_predictions_with_no_truth():
+    data = pd.DataFrame({"label": [["B-X", "O"], ["B-X"]], "pred": [["B-X", "O"], ["O"]], "call": ["a", "b"]})
+    parts = dd.from_pandas(data, 2)
+    assert evaluate(parts, ff.Spans(), **COLUMNS).recall(average="micro") == 0.5
+    calls = evaluate(parts, ff.Predictions(ff.Confusion()), y_true=None, y_pred="call")
+    assert calls.selection_rate("a") == 0.5
