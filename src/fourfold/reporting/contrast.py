@@ -74,7 +74,7 @@ class Contrast:
 
     def __init__(self, comparison: Comparison, names: Sequence[str] = ()) -> None:
         self.comparison, self.samples = comparison, interface.compared(comparison)
-        self.by = interface.slice_fields(self.samples[1])
+        self.by = interface.slice_fields(self.samples[1]) or interface.slice_fields(self.samples[0])
         self.sliced_by = wording.label(tuple(self.by))
         names = list(dict.fromkeys(interface.expanded(self.samples[1].total(), names)))
         shown = names or self._usual()
