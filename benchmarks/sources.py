@@ -21,6 +21,7 @@ def query(path):
     import duckdb
 
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.execute("SET enable_progress_bar = false")  # It would draw on standard output.
     return connection.sql(f"SELECT label, pred FROM '{path}'")
 
 

@@ -144,3 +144,9 @@ def test_typed_fractions_are_spelled_as_in_text():
     table = pd.DataFrame({"label": [1.5, 2.5], "pred": [1.5, 1.5], "dose": [0.1, 0.1]}, dtype="float32")
     result = evaluate(table, ff.Sliced(ff.Confusion(["1.5", "2.5"])), by="dose")
     assert cells(result["0.1"]) == {("1.5", "1.5"): 1, ("2.5", "1.5"): 1}
+
+
+def test_a_label_is_placed_where_it_first_stands_however_late(write):
+    path = write("label,pred\n" + "cat,cat\n" * 3000 + "Cat,cat\n" * 2)
+    with pytest.raises(ff.InputError, match=r"line 3002: label 'Cat' .* 'cat' \(.*line 2\)"):
+        evaluate(path)

@@ -38,7 +38,7 @@ def distinct(column: Any) -> tuple[list[str | None], NDArray[np.intp]]:
         integers = column.to_numpy()
         low, high = int(integers.min()), int(integers.max())
         if high - low <= len(column):
-            present = np.bincount(steps := integers - low) > 0
+            present = np.bincount(steps := integers - low if low else integers) > 0
             codes = steps if present.all() else (np.cumsum(present) - 1)[steps]
             return [str(low + step) for step in np.flatnonzero(present).tolist()], codes
     if pa.types.is_timestamp(column.type):  # Python's datetime has no nanoseconds.

@@ -65,7 +65,10 @@ class LabelReader:
             self.doubtful |= any(isinstance(label, str) for label in labels)
         if not self.declared:
             self._remember(labels, codes, role, locate)
-        return None if self.doubtful else _column(labels, codes)
+        if self.doubtful:
+            return None
+        unchanged = column.type == pa.int64() and not column.null_count and not self.text
+        return column.to_numpy() if unchanged else _column(labels, codes)
 
     def merge(self, other: "LabelReader") -> None:
         self.seen = {role: seen | other.seen[role] for role, seen in self.seen.items()}
@@ -123,8 +126,7 @@ class LabelReader:
         seen = self.seen[role]
         if all(label is None or label in seen for label in labels):
             return
-        first = np.empty(len(labels), np.intp)
-        first[codes[::-1]] = np.arange(len(codes))[::-1]
+        first = _first_rows(codes, len(labels))
         before = len(seen)
         for code in np.argsort(first).tolist():
             if labels[code] is not None:
@@ -160,6 +162,16 @@ class LabelReader:
     def _place(self, label: object) -> str:
         locate, row = self.seen["y_true"].get(label) or self.seen["y_pred"][label]
         return locate(row)
+
+
+def _first_rows(codes: NDArray[np.intp], size: int) -> NDArray[np.intp]:
+    """The row in which each code first stands. As a rule they all come early."""
+    first = np.full(size, -1, np.intp)
+    for early in codes[:1024], codes:
+        first[early[::-1]] = np.arange(len(early))[::-1]
+        if first.min() >= 0:
+            break
+    return first
 
 
 def _a_score(text: str) -> str:
