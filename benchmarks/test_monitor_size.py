@@ -54,6 +54,9 @@ def serve():
         for number in range(BUCKETS):
             monitor.update(bucket(number))
         port, more, seconds = monitor.serve(0), bucket(BUCKETS - 1)[:10], {"update": 0.0}
+        for path in ("/metrics", "/"):  # The first requests ever compile kernels.
+            fetch(port, path)
+            monitor.update(more)
         for path in ("/metrics", "/") * 2:
             request = pool.submit(fetch, port, path)
             while not request.done():
