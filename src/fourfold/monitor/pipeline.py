@@ -127,7 +127,7 @@ class Pipeline:
 
     def _count(self, events: Events) -> None:
         stale = 0
-        with nullcontext() if self.join is None else self.join.holding(events.ids):
+        with nullcontext() if self.join is None else self.join.holding(events):
             for run in self._runs(events):
                 if self.patient:
                     run = replace(run, buckets=np.where(run.buckets == ABSENT, PATIENT, run.buckets))

@@ -41,7 +41,7 @@ class CaseJoin(Join):
             self._counts |= {name: saved[name] if saved else 0 for name in ("defaulted", "late_labels")}
 
     @contextmanager
-    def holding(self, ids: list[str]) -> Iterator[None]:
+    def holding(self, events: Events) -> Iterator[None]:
         """Nothing is held across a move of the clock, which reads the tables."""
         yield
 

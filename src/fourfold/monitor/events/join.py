@@ -57,7 +57,6 @@ class Join:
         self._counts = {name: saved[name] if saved else 0 for name in COUNTERS}
         self._waiting = {side: defaultdict(int, saved[f"waiting_{side}"] if saved else ()) for side in _SIDES}
         self._known: dict[str, tuple[Any, ...]] = {}
-        self._changed: set[str] = set()
 
     def dump(self) -> dict[str, Any]:
         return self._counts | {
@@ -66,20 +65,21 @@ class Join:
         }
 
     @contextmanager
-    def holding(self, ids: list[str]) -> Iterator[None]:
-        """Bring the rows of some ids into memory for `match`, and write them back afterwards.
+    def holding(self, events: Events) -> Iterator[None]:
+        """Bring the rows of some events into memory for `match`, and write them back afterwards.
 
         Both go in the order of the table, so that each of its pages is fetched once.
         """
-        wanted = sorted(set(ids))
+        wanted = sorted(set(events.ids))
         self._known = {row[0]: row for row in look_up(self._connection, "events", wanted)}
         yield
-        self._write(list(map(self._known.__getitem__, filter(self._changed.__contains__, wanted))))
-        self._known, self._changed = {}, set()
+        # Binding None is slow, so the columns of fields that are not in use are left out.
+        used = [0, 1, 2, 3, *[4] * bool(events.keys), *[5] * bool(events.weights)]
+        self._write(list(filter(None, map(self._known.get, wanted))), used)
+        self._known = {}
 
-    def _write(self, rows: list[tuple[Any, ...]]) -> None:
-        """Many rows to a statement, and no column that is empty throughout: binding None is slow."""
-        used = [0, 1, 2, 3, *(at for at in (4, 5) if set(map(itemgetter(at), rows)) != {None})]
+    def _write(self, rows: list[tuple[Any, ...]], used: list[int]) -> None:
+        """Many rows to a statement."""
         insert = f"INSERT OR REPLACE INTO events ({', '.join(_COLUMNS[at] for at in used)}) VALUES "
         one, pick = f"({','.join('?' * len(used))})", itemgetter(*used)
         whole = len(rows) - len(rows) % _LOOKUPS
@@ -118,7 +118,7 @@ class Join:
     def match(self, events: Events, clock: int | None) -> Matched:
         """Take in events whose ids are held, in order. A prediction's weight goes before its label's."""
         first, rows = ABSENT if clock is None else clock - self._wait, self._rows(events, clock)
-        known, changed = self._known, self._changed
+        known = self._known
         predictions, labels = self._waiting.values()
         counts, pairs, fresh, stale = self._counts, [], [], 0
         for line, row in zip(events.lines.tolist(), rows, strict=True):
@@ -135,12 +135,11 @@ class Join:
                     stale += 1
                     continue
             elif old[2] is None and truth is not None:
-                row, bucket = (
-                    (id, max(bucket, old[1]), truth, old[3], old[4], weight if old[5] is None else old[5]),
-                    old[1],
-                )
+                later, bucket = bucket if bucket > old[1] else old[1], old[1]
+                row = (id, later, truth, old[3], old[4], weight if old[5] is None else old[5])
                 predictions[bucket] -= 1
-                counts["duplicates"] += pred is not None
+                if pred is not None:
+                    counts["duplicates"] += 1
             else:
                 conflict = truth is not None and differ(truth, old[2])
                 completes = old[3] is None and pred is not None
@@ -152,7 +151,6 @@ class Join:
                 row = (id, max(bucket, old[1]), old[2], pred, key, old[5] if weight is None else weight)
                 labels[old[1]] -= 1
             known[id] = row
-            changed.add(id)
             if row[2] is not None and row[3] is not None:
                 pairs.append((line, bucket, row[2], row[3], row[4], row[5]))
         counts["predictions"] += len(fresh)
