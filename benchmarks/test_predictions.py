@@ -50,7 +50,7 @@ def test_the_cost_to_the_monitor(race, tmp_path):
         return ours(path, "--score", "score", "--id", "id")
 
     def not_counting():
-        with mock.patch.object(Pipeline, "_record_arrivals"):
+        with mock.patch.object(Pipeline, "_record_arrivals", lambda *_: None):
             return counting()
 
     assert [snapshot(run()).predictions.count for run in (counting, not_counting)] == [len(made), 0]
