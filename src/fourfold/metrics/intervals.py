@@ -1,7 +1,8 @@
 """Intervals for sampling error. They assume independent, unweighted rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from fourfold._errors import InputError
 from fourfold._types import Array
 
+_AT_ONCE = 1_000_000
+"""Random numbers."""
 UNDEFINED = (math.nan, math.nan)
 WEIGHTS = "intervals assume unweighted rows, and these counts are weighted. Count them in a Grouped"
 
@@ -57,15 +60,10 @@ def resampled(
     """
     if math.isnan(estimate):
         return UNDEFINED
-    generator = np.random.default_rng(4)
     draws = min(max(most_values // len(cells), 200), 4000)
-    step = max(1, 1_000_000 // len(cells))
-    values = np.concatenate(
-        [
-            statistic(generator.standard_gamma(cells, (min(step, draws - i), len(cells))))
-            for i in range(0, draws, step)
-        ]
-    )
+    few = draws * len(cells) <= _AT_ONCE
+    blocks = _remembered(cells.astype(np.float64).tobytes(), draws) if few else _drawn(cells, draws)
+    values = np.concatenate(list(map(statistic, blocks)))
     values = values[~np.isnan(values)]
     if not len(values):
         return UNDEFINED
@@ -76,6 +74,20 @@ def resampled(
     return min(_quantile(values, (1 - level) / 2), estimate), max(
         _quantile(values, (1 + level) / 2), estimate
     )
+
+
+def _drawn(cells: Array, draws: int) -> Iterator[Array]:
+    generator, step = np.random.default_rng(4), max(1, _AT_ONCE // len(cells))
+    for start in range(0, draws, step):
+        block = generator.standard_gamma(cells, (min(step, draws - start), len(cells)))
+        block.flags.writeable = False
+        yield block
+
+
+@lru_cache(1)
+def _remembered(cells: bytes, draws: int) -> list[Array]:
+    """The metrics of one report resample the same cells."""
+    return list(_drawn(np.frombuffer(cells), draws))
 
 
 def _quantile(ordered: Array, share: float) -> float:
