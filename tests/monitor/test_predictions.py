@@ -107,6 +107,26 @@ def test_rules_on_a_reference_fire_in_the_slice_and_resolve(rule, mode):
     assert found == [("firing", {"k": "b"}), ("resolved", {"k": "b"})]
 
 
+@pytest.mark.parametrize(("field", "own"), [("k", True), (None, True), ("another", False)])
+def test_a_slice_is_held_to_its_own_past(field, own, tmp_path):
+    """Slice b has always had low scores. In the second hour, slice a comes to have them too."""
+    (y, scores), keys = draw(RNG, 6000, np.tile([0, -1.5], 3000)), ["a", "b"] * 3000
+    reference = ff.Sliced(ff.Scores()).update(y, scores, by=keys if field is None else {field: keys})
+    changes, settings = [], {"y_true": None, "by": "k", "every": "30m", "db": tmp_path / "db"}
+    settings |= {"reference": reference, "alerts": "drift > 0.25 over 1h", "on_alert": changes.append}
+    with watch(ff.Scores(), **settings) as monitor:
+        for hour, shifts in enumerate([[0, -1.5], [-1.5, -1.5], [-1.5, -1.5]]):
+            monitor.update(scored(draw(RNG, 3000, np.tile(shifts, 1500))[1], 3600 * hour))
+    assert {change["slice"]["k"] for change in changes if change["slice"]} == ({"a"} if own else {"a", "b"})
+    said, report = read(tmp_path / "db").total(), report_of(*snapshot(tmp_path / "db")).to_dict()
+    for found in report["predictions"]["slices"]:
+        key = found["slice"]
+        past = reference[key if field is None else (key,)] if own else reference.total()
+        assert found["drift"] == pytest.approx(said[key].drift(past))
+        assert found["estimated"]["metrics"]["recall"] == pytest.approx(said[key].estimate(past)["recall"][0])
+    assert len(report["predictions"]["slices"]) == 2
+
+
 def test_selection_rate_is_not_that_of_the_labelled_rows():
     rules = ["selection_rate > 0.7 over 1h", "selection_rate[1] > 0.7 over 1h", "prevalence > 0.7 over 1h"]
     with watch(id="id", alerts=rules) as monitor:

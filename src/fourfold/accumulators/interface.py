@@ -23,8 +23,8 @@ from fourfold.accumulators.multilabel import MultiLabel
 from fourfold.accumulators.parts import Parts as Parts
 from fourfold.accumulators.predictions import accumulator as predictions
 from fourfold.accumulators.predictions.reference import Distribution as Distribution
-from fourfold.accumulators.predictions.reference import Reference as Reference
 from fourfold.accumulators.predictions.reference import distribution as distribution
+from fourfold.accumulators.predictions.sliced_reference import SlicedReference as SlicedReference
 from fourfold.accumulators.sampling.comparison import Comparison as Comparison
 from fourfold.accumulators.sampling.sample import Sample as Sample
 from fourfold.accumulators.sampling.worst import worst_first as worst_first

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fourfold.accumulators.interface import Accumulator, Reference
+from fourfold.accumulators.interface import Accumulator, SlicedReference
 from fourfold.metrics.estimation import CAVEAT
 from fourfold.monitor.prometheus import Families, spell_key
 from fourfold.reporting.predicted import QUANTILES, Predicted, Profile
@@ -13,7 +13,11 @@ MOST_SLICES = 20
 
 
 def add_window(
-    out: Families, window: str, counts: Accumulator, reference: Reference | None, estimated: Sequence[str]
+    out: Families,
+    window: str,
+    counts: Accumulator,
+    reference: SlicedReference | None,
+    estimated: Sequence[str],
 ) -> None:
     said = Predicted(counts, reference)
     _add(out, "", said.total, said.total.names, estimated, {"window": window})

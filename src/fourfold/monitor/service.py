@@ -266,7 +266,7 @@ class Monitor:
             self._windows,
             self._pipeline.totals,
             None if predicted is None else (predicted.windows, predicted.totals),
-            None if reference is None else reference.leaf,
+            None if reference is None else reference.state,
         )
 
     def _take(

@@ -1,7 +1,7 @@
 """A monitor's settings, checked before any database is touched, and compared with those in one."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from fourfold._errors import InputError, show
 from fourfold._types import Label
 from fourfold.accumulators.interface import (
     Accumulator,
-    Reference,
+    SlicedReference,
     description,
     distribution,
     is_labelled,
@@ -58,7 +58,9 @@ class Settings:
         apart = self.predicts and fields.y_true is not None and unlike
         self.predictions = windowed(unlabelled) if apart else None
         """Likewise for all the predictions, unless `windows` holds just those rows anyway."""
-        self.reference = None if reference is None else _reference(reference, _unlabelled(template, True))
+        self.reference = (
+            None if reference is None else _reference(reference, _unlabelled(template, True), fields.by)
+        )
         means = Means(fields.y_true is not None, fields.weight is not None, self.predicts, self.reference)
         self.rules, self.silence = read_rules(alerts, about, self.clock, means)
         if fields.y_true is None and (settle, default_label, fields.weight) != (None, None, None):
@@ -120,7 +122,7 @@ def _unlabelled(template: Any, needed: bool) -> Predictions | None:
     return None
 
 
-def _reference(given: Any, template: Any) -> Reference:
-    reference = Reference(load(given) if isinstance(given, str | os.PathLike) else given)
+def _reference(given: Any, template: Any, by: Sequence[str]) -> SlicedReference:
+    reference = SlicedReference(load(given) if isinstance(given, str | os.PathLike) else given, by)
     reference.require_like(distribution(template), settled=True)
     return reference

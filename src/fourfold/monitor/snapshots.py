@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourfold import InputError, Predictions, Windowed
-from fourfold.accumulators.interface import Reference, spec
+from fourfold.accumulators.interface import SlicedReference, spec
 from fourfold.inputs.times import SECOND
 from fourfold.monitor.alerts.firing import firing
 from fourfold.monitor.events import join
@@ -45,7 +45,7 @@ class Snapshot(NamedTuple):
     status: dict[str, Any]
     predictions: Windowed[Any] | None = None
     """All of them. They may be `windows` itself."""
-    reference: Reference | None = None
+    reference: SlicedReference | None = None
 
 
 def read(path: PathLike) -> Windowed[Any]:
@@ -78,8 +78,9 @@ def snapshot(path: PathLike) -> Snapshot:
         with suppress(InputError):  # The template may be one that has no predictions to show.
             Predictions(spec(windows).template)  # type: ignore[arg-type]
             predictions = windows
-    reference = None if saved.reference is None else Reference(saved.reference)
-    return Snapshot(windows, summary(saved), predictions, reference)
+    status = summary(saved)
+    reference = None if saved.reference is None else SlicedReference(saved.reference, status["by"])
+    return Snapshot(windows, status, predictions, reference)
 
 
 def summary(saved: Saved) -> dict[str, Any]:
@@ -125,7 +126,7 @@ def report_of(
     windows: Windowed[Any],
     status: dict[str, Any],
     predictions: Windowed[Any] | None = None,
-    reference: Reference | None = None,
+    reference: SlicedReference | None = None,
     names: Sequence[str] = (),
 ) -> Report:
     """A report of a `Snapshot`, which knows the stream's doubts, coverage and predictions."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import fourfold.accumulators.interface as interface
 from fourfold import InputError, Windowed
-from fourfold.accumulators.interface import Leaf, Reference
+from fourfold.accumulators.interface import Leaf, SlicedReference
 from fourfold.inputs.times import as_datetime
 from fourfold.monitor import reduction
 from fourfold.monitor.alerts.rules import Means, Rule
@@ -23,7 +23,7 @@ def standing(
     firing: list[dict[str, Any]],
     windows: Windowed[Any],
     predictions: Windowed[Any] | None,
-    reference: Reference | None,
+    reference: SlicedReference | None,
 ) -> list[Alert]:
     """Those with no value, such as silence, and then those that are furthest past their limit."""
     spans = {}
@@ -56,7 +56,7 @@ class _NewestSpan:
         text: str,
         windows: Windowed[Any],
         predictions: Windowed[Any] | None,
-        reference: Reference | None,
+        reference: SlicedReference | None,
     ) -> None:
         about = interface.spec(windows)
         assert about.clock is not None
@@ -68,7 +68,7 @@ class _NewestSpan:
             raise InputError("no row is kept")
         self.words = f"the {self._rule.span} to {as_datetime((held[-1] + 1) * about.clock.every):{_TIME}}"
         total = with_settled_labels(reduction.total(windows, held[-1] - self._rule.length + 1, held[-1]))
-        self._total = self._measure(interface.overall(total)), total.count
+        self._total = self._measure(interface.overall(total), ()), total.count
         self._places: dict[tuple[Any, ...], int] = {}
         if "by" in about.keys:
             self._parts = parts = interface.by_slice(total)
@@ -81,13 +81,13 @@ class _NewestSpan:
         """The value and the rows of a slice. The key of the total is empty."""
         if (at := self._places.get(key)) is None:
             return (math.nan, 0) if key else self._total
-        value = self._measure(self._parts.part(at)) if self._values is None else self._values.item(at)
+        value = self._measure(self._parts.part(at), key) if self._values is None else self._values.item(at)
         return value, self._parts.counts.item(at)
 
     def past_limit(self, value: float) -> float:
         return self._rule.sign * (value - self._rule.limit) / max(abs(self._rule.limit), 1)
 
-    def _measure(self, leaf: Leaf) -> float:
+    def _measure(self, leaf: Leaf, key: tuple[Any, ...]) -> float:
         if self._reference is None or not self._rule.compares:
             return float(interface.measure(leaf, self._rule.name))
-        return self._rule.against(self._reference, leaf)
+        return self._rule.against(self._reference, leaf, key)

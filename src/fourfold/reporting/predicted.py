@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from fourfold.accumulators import interface
-from fourfold.accumulators.interface import Accumulator, Leaf, Parts, Reference
+from fourfold.accumulators.interface import Accumulator, Leaf, Parts, SlicedReference
 from fourfold.metrics import drift
 from fourfold.metrics.estimation import USUAL
 from fourfold.metrics.names import spell_label
@@ -20,8 +20,10 @@ _MOST_CLASSES = 3
 class Profile:
     """The predictions of one leaf that nobody changes. It may have labels too."""
 
-    def __init__(self, leaf: Leaf, reference: Reference | None) -> None:
-        self.leaf, self.count, self.reference = leaf, leaf.count, reference
+    def __init__(self, leaf: Leaf, reference: SlicedReference | None, key: Any = ()) -> None:
+        """`key` is that of its slice, if it is one."""
+        self.leaf, self.count, self._whole, self._key = leaf, leaf.count, reference, key
+        self.reference = None if reference is None else reference.of_slice(key)
 
     @cached_property
     def distribution(self) -> interface.Distribution:
@@ -62,9 +64,9 @@ class Profile:
 
     def estimates(self, names: Sequence[str] = USUAL, level: float | None = LEVEL) -> dict[str, Estimate]:
         """None without a reference that allows them."""
-        if self.reference is None or self.reference.obstacle is not None:
+        if self._whole is None or self._whole.obstacle is not None:
             return {}
-        found = self.reference.estimate(self.distribution, names, level)
+        found = self._whole.of_slice(self._key, estimating=True).estimate(self.distribution, names, level)
         return {
             name: Estimate(value, (low, high) if math.isfinite(low + high) else None)
             for name, (value, low, high) in found.items()
@@ -85,7 +87,7 @@ class Profile:
 class Predicted:
     """One moment of a `Predictions` in any wrappers, or of labelled rows that are all the predictions."""
 
-    def __init__(self, acc: Accumulator, reference: Reference | None) -> None:
+    def __init__(self, acc: Accumulator, reference: SlicedReference | None) -> None:
         self.acc, self.reference, self._keys = acc, reference, interface.spec(acc).keys
         self.total = Profile(interface.overall(acc), reference)
         self._periods: dict[float, tuple[Periods, list[Profile]]] = {}
@@ -95,7 +97,7 @@ class Predicted:
         return interface.by_slice(self.acc) if "by" in self._keys else None
 
     def profile(self, parts: Parts, at: int) -> Profile:
-        return Profile(parts.part(at), self.reference)
+        return Profile(parts.part(at), self.reference, parts.keys[at])
 
     def periods(self, most: float) -> tuple[Periods, list[Profile]] | None:
         if "time" not in self._keys:
@@ -103,5 +105,8 @@ class Predicted:
         if most not in self._periods:
             periods = Periods(None, self.acc, self.total.names, most)
             parts = interface.by_period(self.acc, periods.length)
-            self._periods[most] = periods, [self.profile(parts, at) for at in range(len(parts.keys))]
+            self._periods[most] = (
+                periods,
+                [Profile(parts.part(at), self.reference) for at in range(len(parts.keys))],
+            )
         return self._periods[most]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.accumulators.interface import Accumulator, Reference
+from fourfold.accumulators.interface import Accumulator, SlicedReference
 from fourfold.reporting.evidence import against
 
 _CLEAR = 8.0  # Chance gets so far once in 15,000 times.
@@ -46,7 +46,7 @@ class Stream(NamedTuple):
     """Where labels come apart from predictions, a row for each bucket: its first tick, and its `Coverage`."""
     predictions: Accumulator | None = None
     """All of them, with or without a label. Nobody changes it."""
-    reference: Reference | None = None
+    reference: SlicedReference | None = None
     by: Sequence[str] = ()
     """The fields that it is sliced by."""
 

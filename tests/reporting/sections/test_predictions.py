@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fourfold as ff
-from fourfold.accumulators.interface import Reference
+from fourfold.accumulators.interface import SlicedReference
 from fourfold.reporting.document import Report, web_page
 from fourfold.reporting.stream import Stream
 from tests.accumulators.predictions.test_reference import draw
@@ -22,7 +22,7 @@ def windows(template):
 def joined(y, p, labelled=slice(None), reference=REFERENCE):
     said = windows(ff.Predictions(ff.Scores())).update(None, p, time=STEP[: len(p)])
     known = windows(ff.Scores()).update(y[labelled], p[labelled], time=STEP[: len(p)][labelled])
-    return Report(known, (), Stream(predictions=said, reference=Reference(reference)))
+    return Report(known, (), Stream(predictions=said, reference=SlicedReference(reference)))
 
 
 def kinds(report):
@@ -89,5 +89,5 @@ def test_drift_is_found_whatever_the_scale_of_the_weights_of_the_reference(weigh
     scores = np.random.default_rng(0).random(2000)
     reference = ff.Scores().update(scores > 0.5, scores, sample_weight=np.full(2000, weight))
     said = ff.Predictions(ff.Scores()).update(None, scores**3)
-    report = Report(ff.Scores(), (), Stream(predictions=said, reference=Reference(reference)))
+    report = Report(ff.Scores(), (), Stream(predictions=said, reference=SlicedReference(reference)))
     assert [one["kind"] for one in report.to_dict()["findings"]] == ["drift"]

@@ -200,9 +200,9 @@ class StateEvidence(Evidence):
                 continue
             if (seen := (last, slot, rows[at])) not in known:
                 parts, place, value = self._part(first, last, slot, measured, sliced)
-                known[seen] = (
-                    0 if place is None or math.isnan(value) else self._strength(parts, place, value, side)
-                )
+                known[seen] = 0
+                if place is not None and not math.isnan(value):
+                    known[seen] = self._strength(parts, place, value, side, slot == OVERALL)
             strengths[at] = known[seen]
             if side * known[seen] >= needed[at]:
                 decided.add((last, slot))
@@ -237,7 +237,7 @@ class StateEvidence(Evidence):
     def _measure(self, parts: Parts, overall: bool) -> Array:
         return parts.values(self._rule.name, warn=overall)
 
-    def _strength(self, parts: Parts, at: int, value: float, side: int) -> float:
+    def _strength(self, parts: Parts, at: int, value: float, side: int, overall: bool) -> float:
         """Exact only where it speaks for `side`."""
         rule = self._rule
         if (rows := trials(parts, rule.metric, None)) is not None:

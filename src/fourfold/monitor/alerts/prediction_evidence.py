@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.accumulators.interface import Parts, Reference, distribution
+from fourfold.accumulators.interface import Parts, SlicedReference, distribution
 from fourfold.metrics.drift import without_noise
 from fourfold.monitor.alerts.evidence import FEWEST_ROWS, StateEvidence, from_interval, share_evidence
 from fourfold.monitor.alerts.rules import Rule
@@ -15,7 +15,7 @@ from fourfold.monitor.events.recorder import Recorder
 class MeanEvidence(StateEvidence):
     """For a selection rate or a mean probability. Chernoff's bound holds for any mean of values in [0, 1]."""
 
-    def _strength(self, parts: Parts, at: int, value: float, side: int) -> float:
+    def _strength(self, parts: Parts, at: int, value: float, side: int, overall: bool) -> float:
         rows = parts.counts[at]
         strength = float(share_evidence(value * rows, rows, self._rule.limit))
         return strength if self._rule.holds(value) else -strength
@@ -24,23 +24,24 @@ class MeanEvidence(StateEvidence):
 class ReferenceEvidence(StateEvidence):
     """For drift and estimates."""
 
-    def __init__(self, rule: Rule, recorder: Recorder, reference: Reference) -> None:
+    def __init__(self, rule: Rule, recorder: Recorder, reference: SlicedReference) -> None:
         super().__init__(rule, recorder, None)
         self._reference = reference
 
     def _measure(self, parts: Parts, overall: bool) -> Array:
-        leaves = map(parts.part, range(len(parts.keys)))
-        return np.array([self._rule.against(self._reference, leaf) for leaf in leaves])
+        keys = enumerate([()] if overall else parts.keys)
+        return np.array([self._rule.against(self._reference, parts.part(at), key) for at, key in keys])
 
-    def _strength(self, parts: Parts, at: int, value: float, side: int) -> float:
+    def _strength(self, parts: Parts, at: int, value: float, side: int, overall: bool) -> float:
         if parts.counts[at] < FEWEST_ROWS:
             return 0.0
         rule, now = self._rule, distribution(parts.part(at))
+        own = self._reference.of_slice(() if overall else parts.keys[at], estimating=bool(rule.estimated))
         if rule.estimated is None:
-            index, error = without_noise(*self._reference.groups(now))
+            index, error = without_noise(*own.groups(now))
             beyond = rule.sign * (index - rule.limit)
             return (
                 math.copysign((beyond / error) ** 2 / 2, beyond) if error else math.copysign(math.inf, beyond)
             )
-        _, low, high = self._reference.estimate(now, [rule.estimated], 0.95)[rule.estimated]
+        _, low, high = own.estimate(now, [rule.estimated], 0.95)[rule.estimated]
         return from_interval(rule, value, (low, high))

@@ -11,7 +11,7 @@ from fourfold._errors import InputError, show
 from fourfold.accumulators.interface import (
     Clock,
     Leaf,
-    Reference,
+    SlicedReference,
     Spec,
     decisions,
     distribution,
@@ -34,7 +34,7 @@ class Means(NamedTuple):
     labels: bool
     weights: bool
     predictions: bool
-    reference: Reference | None
+    reference: SlicedReference | None
 
 
 class Rule:
@@ -72,7 +72,7 @@ class Rule:
         if (math.isfinite(high - low) or self.name == "drift") and not low < self.limit < high:
             raise InputError(f"the alert {show(text)} needs a limit inside the metric's range, such as 0.9")
 
-    def _check_reference(self, reference: Reference | None) -> None:
+    def _check_reference(self, reference: SlicedReference | None) -> None:
         if self.estimated is not None:
             self.metric = parse(self.estimated)
             require_estimable(self.metric, self.estimated)
@@ -108,10 +108,11 @@ class Rule:
         probe.compute(self.name)
         probe.interval(self.name)
 
-    def against(self, reference: Reference, leaf: Leaf) -> float:
-        """The value of a rule that `compares`."""
+    def against(self, reference: SlicedReference, leaf: Leaf, key: Any) -> float:
+        """The value of a rule that `compares`, in a slice. The key of the total is empty."""
         now, name = distribution(leaf), self.estimated
-        return reference.estimate(now, [name], None)[name][0] if name else reference.drift(now)
+        own = reference.of_slice(key, estimating=bool(name))
+        return own.estimate(now, [name], None)[name][0] if name else own.drift(now)
 
     def holds(self, value: Any) -> Any:
         """For a value or an array of them. NaN is past no limit."""

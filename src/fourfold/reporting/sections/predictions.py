@@ -49,10 +49,10 @@ def by_slice(moment: Moment, page: bool) -> Iterator[Block]:
     if (said := moment.predicted) is not None and (parts := said.slices) is not None and parts.keys:
         shown = np.argsort(-parts.counts, kind="stable")[:MOST_ROWS].tolist()
         note = f"The {len(shown)} largest of {len(parts.keys):,}." * (len(shown) < len(parts.keys))
-        if said.reference is not None:
-            note += (
-                " Drift is against the whole reference, so a slice that was always unlike the rest has some."
-            )
+        if said.reference is not None and said.reference.slices:
+            note += " Drift is against the slice's own rows in the reference, if it has any there."
+        elif said.reference is not None:
+            note += " Drift is against the whole reference, since that is not sliced like these rows."
         keys = wording.labels([parts.keys[at] for at in shown])
         rows = [(key, said.profile(parts, at)) for key, at in zip(keys, shown, strict=True)]
         yield _table(said, "Predictions by slice", note.strip(), moment.sliced_by or "Slice", rows)
