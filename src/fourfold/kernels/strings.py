@@ -1,7 +1,5 @@
 """Numbers the distinct strings of a column where they lie in memory."""
 
-from typing import Any
-
 import numpy as np
 
 from fourfold._types import Array
@@ -11,7 +9,6 @@ _MIX, _STIR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64).view(np.int64)
 _VIEWS, _ENTRIES, _OFFSETS = range(3)
 _INLINE = 12  # Arrow keeps strings up to this length within their views.
-_TILE = 256
 _NONE_ABSENT = np.empty(0, bool)
 
 
@@ -84,61 +81,46 @@ def _encode(
     `words[p]` is the 8 bytes from position p. An entry is a string's first and last word, length and start.
     """
     u, base, last, wrap = np.uint64, bases[0], bases[-1] - 8, np.uint64(len(slots) - 1)
-    words = np.lib.stride_tricks.as_strided(words, words.shape, (1,))  # A known stride needs no multiplying.
-    heads, tails, lengths, starts, homes = np.empty((5, _TILE), np.int64)
-    for begin in range(first, len(codes), _TILE):  # Short loops keep their values in registers.
-        rows, longest = min(_TILE, len(codes) - begin), 0
-        for i in range(rows if form == _OFFSETS else 0):
-            row = u(begin + i)
-            lengths[i], starts[i] = places[row + u(1)] - places[row], base + places[row]
-        for i in range(rows if form == _VIEWS else 0):
-            row = u(4 * (begin + i))
-            lengths[i], starts[i] = places[row], base + 4 * np.int64(row) + 4
-            if lengths[i] > _INLINE and not (len(absent) and absent[begin + i]):
-                starts[i] = bases[u(1 + places[row + u(2)])] + places[row + u(3)]
-        for i in range(rows if len(absent) else 0):
-            if absent[u(begin + i)]:
-                lengths[i], starts[i] = 0, base
-        for i in range(rows):
-            tail: Any = 0
-            if form == _ENTRIES:
-                at = 4 * (begin + i)
-                head, tail = np.int64(places[at]), np.int64(places[at + 1])
-                lengths[i], starts[i] = places[at + 2], places[at + 3]
-            elif lengths[i] >= 8:
-                head, tail = words[u(starts[i])], words[u(starts[i] + lengths[i] - 8)]
+    for row in range(first, len(codes)):
+        if len(absent) and absent[u(row)]:
+            codes[u(row)] = 0
+            continue
+        if form == _ENTRIES:
+            head, tail = np.int64(places[4 * row]), np.int64(places[4 * row + 1])
+            length, start = np.int64(places[4 * row + 2]), np.int64(places[4 * row + 3])
+        else:
+            if form == _VIEWS:
+                length, start = np.int64(places[u(4 * row)]), base + 16 * row + 4
+                if length > _INLINE:
+                    start = bases[u(1 + places[u(4 * row + 2)])] + places[u(4 * row + 3)]
+                at = start
             else:
-                at = min(starts[i], last) if form == _OFFSETS else starts[i]  # Stay within the buffer.
-                head = words[u(at)] >> (8 * (starts[i] - at) & 63) & _MASKS[u(lengths[i])]
-            heads[i], tails[i], homes[i] = head, tail, u(head + lengths[i]) * _MIX + u(tail)
-            longest = max(longest, lengths[i])
-        for middle in range(8, longest - 8, 8):
-            for i in range(rows):
-                if middle < lengths[i] - 8:
-                    homes[i] = (u(homes[i]) ^ u(homes[i]) >> u(32)) * _MIX + u(words[u(starts[i] + middle)])
-        for i in range(rows):
-            if len(absent) and absent[u(begin + i)]:
-                codes[u(begin + i)] = 0
-                continue
-            head, tail, length = heads[i], tails[i], lengths[i]
-            slot = (u(homes[i]) ^ u(homes[i]) >> u(32)) * _STIR >> u(32) & wrap
+                length, start = np.int64(places[u(row + 1)] - places[u(row)]), base + places[u(row)]
+                at = min(start, last)  # A word must not run past the end of the buffer.
+            head = words[u(at)] >> (8 * (start - at) & 63) & _MASKS[u(length if length < 8 else 8)]
+            tail = words[u(at + max(length - 8, 0))] & -np.int64(length > 8)
+        mixed, middle = u(head + length) * _MIX + u(tail), 8
+        while middle < length - 8:
+            mixed, middle = (mixed ^ mixed >> u(32)) * _MIX + u(words[u(start + middle)]), middle + 8
+        slot = (mixed ^ mixed >> u(32)) * _STIR >> u(32) & wrap
+        code = slots[slot]
+        while code >= 0:
+            known = u(code)
+            if not entries[known, 0] ^ head | entries[known, 1] ^ tail | entries[known, 2] ^ length:
+                other, middle = entries[known, 3], 8
+                while middle < length - 8 and words[u(start + middle)] == words[u(other + middle)]:
+                    middle += 8
+                if middle >= length - 8:
+                    break
+            slot = (slot + u(1)) & wrap
             code = slots[slot]
-            while code >= 0:
-                known = u(code)
-                if not entries[known, 0] ^ head | entries[known, 1] ^ tail | entries[known, 2] ^ length:
-                    other, middle = entries[known, 3], 8
-                    while middle < length - 8 and words[u(starts[i] + middle)] == words[u(other + middle)]:
-                        middle += 8
-                    if middle >= length - 8:
-                        break
-                slot = (slot + u(1)) & wrap
-                code = slots[slot]
-            if code < 0:
-                if size == len(entries):
-                    return begin + i, size
-                entries[size, 0], entries[size, 1], entries[size, 2] = head, tail, length
-                entries[size, 3], slots[slot], code, size = starts[i], size, np.int32(size), size + 1
-            codes[u(begin + i)] = code
+        if code < 0:
+            if size == len(entries):
+                return row, size
+            entries[size, 0], entries[size, 1], entries[size, 2], entries[size, 3] = head, tail, length, start
+            slots[slot] = code = np.int32(size)
+            size += 1
+        codes[u(row)] = code
     return len(codes), size
 
 
