@@ -99,17 +99,16 @@ def _counting(store: "Matrices", example: Example, rows: Array, size: int = 0) -
         return dense
     tops, hit = np.array(top_k), count_hits.family((weights,), (numbers, *store.hits.dtypes))
     note, columns, hits = note_columns.family((weights,)), example.columns, store.hits.flat()
+    dense_cells = () if sparse else store.cells.sums.flat()
 
     def stage(truth: Any, pred: Any, weight: Any, fate: Any, parts: Any) -> bool:
-        kind, (pred, ranks), places = (
-            None if fate is None else fate.dtype,
-            pred if top_k else (pred, None),
-            None,
-        )
+        kind, ranks, places = None if fate is None else fate.dtype, None, None
+        if top_k:
+            pred, ranks = pred
         if sparse:
             store.tidy()
             places = store.cells.places(truth, pred, fate, parts, size - 1)
-        where = (size, width, joint, skip, rows, *store.cells.sums.flat())
+        where = (size, width, joint, skip, rows, *(dense_cells or store.cells.sums.flat()))
         steps = [partial(count[kind], truth, pred, weight, fate, parts, places, *where)]
         if top_k:
             steps.append(partial(hit[kind], ranks, tops, weight, fate, parts, *hits))

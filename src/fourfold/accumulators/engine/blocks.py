@@ -7,7 +7,7 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array, Traits
-from fourfold.accumulators.engine.part_table import COUNTED, SKIPPED, WEIGHTED, Arrival
+from fourfold.accumulators.engine.part_table import COUNTED, SKIPPED, WEIGHTED, Arrival, PartTable
 from fourfold.accumulators.engine.planning import plan_rows
 from fourfold.accumulators.engine.state import State
 from fourfold.inputs.batch import Batch
@@ -17,6 +17,7 @@ from fourfold.inputs.layout import Layout
 from fourfold.inputs.plan import Example
 from fourfold.inputs.rows import Rows
 from fourfold.kernels.checking import EXPIRED
+from fourfold.kernels.hashing import Index
 from fourfold.kernels.threads import share_out
 
 BLOCK_ROWS = 1 << 16
@@ -32,16 +33,22 @@ def count_batch(state: State, batch: Batch, layout: Layout) -> None:
     if batch.weight is None and batch.mask is None and not batch.keys and _are_codes(batch.truth, batch.pred):
         limit *= 4  # Nothing is made of these, and threads wait less often for the GIL.
 
-    def count(start: int, stop: int) -> State:
-        counter = BlockCounter(state, traits, layout, batch.size, batch.weight is not None)
+    def count(known: State, start: int, stop: int, size: int) -> State:
+        counter = BlockCounter(state.table, known, traits, layout, size, batch.weight is not None)
         for rows in batch.blocks(start, stop, limit):
             counter.count(rows)
-        counter.state.store.settle()
         return counter.state
 
-    total, *others = share_out(count, batch.size, (batch.columns or 2) * state.store.repays_threads)
-    if others and state.axes:  # Their parts are not yet arranged, as those that are added to must be.
-        total, others = total.empty(state.axes), [total, *others]
+    def share(start: int, stop: int) -> State:
+        (own := count(known, start, stop, batch.size)).store.settle()
+        return own
+
+    known, width = state, (batch.columns or 2) * state.store.repays_threads
+    if batch.size * width >= 1 << 20 and not state.table.rows.any():
+        # Threads learn under the GIL, one at a time. So learn once, from rows that they then count again.
+        few = min(2 * _FIRST_VALUES // width + 1, batch.size)
+        known = count(state, 0, few, few)
+    total, *others = share_out(share, batch.size, width)
     for other in others:
         total.add(other, InputError)
     total.traits = traits
@@ -53,13 +60,18 @@ def _are_codes(*columns: Column) -> bool:
 
 
 class BlockCounter:
-    """Fills a private state, which knows the labels and keys that `live` does."""
+    """Fills a private state, on its way to the `live` one. It starts with the labels and keys of `known`."""
 
-    def __init__(self, live: State, traits: Traits, layout: Layout, rows: int, weighted: bool) -> None:
-        self.state, self._layout = State(live.axes, live.store.for_batch(rows, weighted), traits), layout
-        self.state.table.widen(live.table.fields)
-        self.state.table.keys = live.table.keys
-        self._live, self._checked_parts = live.table, 0
+    def __init__(
+        self, live: PartTable, known: State, traits: Traits, layout: Layout, rows: int, weighted: bool
+    ) -> None:
+        self.state = state = State(known.axes, known.store.for_batch(rows, weighted), traits)
+        self._live, self._layout, self._checked_parts = live, layout, 0
+        state.table.widen(known.table.fields)
+        state.table.keys, state.provisional = known.table.keys, True
+        if known.axes and 0 < known.table.size <= rows // 1024:  # And with its parts, if those are few.
+            state.table.index = Index.of(known.table.index.keys[:, known.table.kept()])
+            state.reserve(state.table.size)
 
     def count(self, rows: Rows) -> None:
         # A few rows mostly bring all that is new, and the plan can then take the rest.

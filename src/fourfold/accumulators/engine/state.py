@@ -17,7 +17,7 @@ from fourfold.accumulators.engine.part_table import (
     Axis,
     PartTable,
 )
-from fourfold.accumulators.engine.store import Move, Store
+from fourfold.accumulators.engine.store import Move, Store, as_slice
 from fourfold.inputs.labels.vocabulary import NO_LABELS, Vocabulary, distinct
 from fourfold.inputs.plan import Stage
 from fourfold.kernels.checking import DEAD, DROPPED
@@ -37,6 +37,8 @@ class State:
         """By the form of a call. They hold arrays of the table and the store, and go when those change."""
         self.ready = self.plans
         """What `update` may run: the plans, or none while queued events are being counted."""
+        self.provisional = False
+        """Whether it holds a batch, to which windows and limits apply only once that is added to a state."""
         self._claim: Any = None
         if table is None and not axes:
             store.reserve(1)
@@ -126,7 +128,7 @@ class State:
             totals = np.zeros((len(examples), 3), np.int64)
             for column in range(3):
                 np.add.at(totals[:, column], groups, rows[:, column])
-            where, targets = targets[examples], targets[: len(parts)]
+            where, targets = as_slice(targets[examples]), targets[: len(parts)]
         else:
             where, targets, totals = (
                 slice(1),
@@ -159,7 +161,7 @@ class State:
                 recoded[used[used > 0]] = keys[here].find(labels) + 1
                 coordinates[here] = recoded[codes]
         arrival = Arrival(table, tuple(keys), coordinates, rows, parts[:0], self.traits | other.traits, error)
-        for axis in self.axes:
+        for axis in () if self.provisional else self.axes:
             axis.arrange(arrival)
         return arrival
 
@@ -170,7 +172,7 @@ class State:
         if len(unknown := np.flatnonzero(targets < 0)):
             numbers, examples = ranks(coordinates[:, unknown])
             new, targets[unknown] = coordinates[:, unknown[examples]], numbers + size
-            for axis in self.axes if arrival.error else ():
+            for axis in self.axes if arrival.error and not self.provisional else ():
                 axis.check_room(arrival, new)
             self.reserve(size + len(examples))
             table.index.room(len(examples))[:] = new

@@ -161,7 +161,7 @@ class Sums:
         """The sum for each target of a move from here. It may be a view."""
         dtype = np.dtype(np.float64 if move.weighted or self.floating else np.int64)
         if move.groups is None:
-            terms = self.values[_as_slice(move.sources)]
+            terms = _taken(self.values, as_slice(move.sources))
             terms = terms if move.factors is None else terms * move.factors[:, None]
             return terms if terms.dtype.kind == dtype.kind else terms.astype(dtype)
         terms = np.zeros((len(move.targets), self.values.shape[1]), np.result_type(dtype, self.values))
@@ -177,24 +177,29 @@ class Sums:
         values, carry, where = (
             self.values,
             self.carry,
-            where if isinstance(where, tuple) else _as_slice(where),
+            where if isinstance(where, tuple) else as_slice(where),
         )
         if carry is None and terms.dtype.kind == "f":
             values, carry = values.astype(np.float64), np.zeros(values.shape)
             change.set(self, values=values, carry=carry)
-        before = values[where]
+        before = _taken(values, where)
         if carry is None and isinstance(where, slice):
             change.do(before.__iadd__, terms)
         elif carry is None:
             change.do(values.__setitem__, where, before + terms)
         else:
-            terms = terms - carry[where]
+            terms = terms - _taken(carry, where)
             after = before + terms
             change.do(carry.__setitem__, where, (after - before) - terms)
             change.do(values.__setitem__, where, after)
 
 
-def _as_slice(numbers: Array) -> "Array | slice":
+def _taken(values: Array, where: Any) -> Array:
+    """`values[where]`, which NumPy is several times slower at than `take` where rows are short."""
+    return values.take(where, 0) if type(where) is np.ndarray else values[where]
+
+
+def as_slice(numbers: Array) -> "Array | slice":
     """Consecutive numbers as a slice, which copies nothing."""
     first, size = numbers.item(0), len(numbers)
     if size == 1 or (numbers.item(-1) == first + size - 1 and (numbers[1:] > numbers[:-1]).all()):
