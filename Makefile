@@ -10,7 +10,7 @@ demo: .venv/has-demo
 test: .venv/has-test
 	$(BIN)/pytest -q -n auto --dist worksteal --ignore=tests/integrations -m "not slow"
 
-# Simulations, interruptions at many moments, kills, and whole compilations.
+# Simulations, races, interruptions, kills, whole compilations, and the manual's examples.
 test-slow: .venv/has-test
 	$(BIN)/pytest -q -n auto --dist worksteal --ignore=tests/integrations -m slow
 

@@ -267,6 +267,7 @@ class Laws:
             a += ff.Confusion(labels=["unlike"]).update(["unlike"], ["unlike"])
         assert a.to_bytes() == before
 
+    @pytest.mark.slow
     def test_eight_threads_lose_no_row(self):
         rng = np.random.default_rng(0)
         data = self.data(rng, 1000)

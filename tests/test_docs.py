@@ -18,6 +18,7 @@ MODULES = ["fourfold"] + [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", docs.pages(integrations=False), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     docs.run(page, tmp_path)

@@ -29,6 +29,11 @@ P = _rng.random(200)
 Y = _rng.random(200) < P
 
 
+@pytest.fixture(autouse=True)
+def no_figures():
+    pyplot.close("all")
+
+
 @pytest.fixture
 def ax():
     return Figure().add_subplot()

@@ -205,6 +205,7 @@ def test_the_interval_of_subset_accuracy_is_wilsons():
     assert ml.interval("subset_accuracy") == pytest.approx((0.2553, 0.3662), abs=5e-5)  # Newcombe (1998).
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hamming_loss", "f1_micro", "jaccard_samples"])
 def test_intervals_cover_though_a_rows_labels_go_together(name):
     def sample(rng, n):

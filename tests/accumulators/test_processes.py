@@ -94,6 +94,7 @@ for path in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_ctrl_c_leaves_whole_batches(template, tmp_path):

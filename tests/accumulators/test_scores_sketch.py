@@ -25,6 +25,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_million_scores(shape):
     kind, rate, scale = SHAPES[shape]
@@ -95,6 +96,7 @@ CASES = st.tuples(st.just("rank"), events(REALS)) | st.tuples(st.just("probabili
 repeatable = settings(max_examples=250, deadline=None, derandomize=True, database=None)
 
 
+@pytest.mark.slow
 @repeatable
 @given(CASES, st.integers(2, 9), st.booleans())
 def test_bounds_hold_the_exact_value(case, max_bins, weighted):
@@ -118,6 +120,7 @@ def test_bounds_hold_the_exact_value(case, max_bins, weighted):
         assert low == high or len(set(p[w > 0])) > max_bins
 
 
+@pytest.mark.slow
 @repeatable
 @given(CASES, st.integers(2, 9))
 def test_any_order_gives_the_same_bins(case, max_bins):
@@ -271,6 +274,7 @@ def test_delong_covers(positives, negatives, gap):
     assert 0.93 <= np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1])) <= 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("positives", "negatives", "gap"), [(200, 200, 0), (200, 200, 0.2), (40, 1000, 1.5), (100, 100, 3.5)]
 )

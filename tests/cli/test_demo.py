@@ -3,11 +3,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from sklearn.metrics import confusion_matrix
 
 from fourfold.cli.demo import SHARDS, simulate
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     result = subprocess.run(
         [sys.executable, "-m", "fourfold", "demo"], cwd=tmp_path, capture_output=True, text=True

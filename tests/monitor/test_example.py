@@ -2,9 +2,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "monitoring"
 
 
+@pytest.mark.slow
 def test_the_service_resumes_and_finds_the_failing_country(tmp_path):
     command = [sys.executable, EXAMPLES / "service.py"]
     first, second = (subprocess.check_output(command, cwd=tmp_path, text=True, timeout=300) for _ in range(2))

@@ -106,6 +106,7 @@ for i in range(5000):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", np.random.default_rng(0).uniform(0, 0.05, 8).round(4))
 def test_a_process_killed_while_saving_leaves_a_whole_file(tmp_path, delay):
     with subprocess.Popen([sys.executable, "-c", SAVER, tmp_path / "state"], stdout=subprocess.PIPE) as saver:

@@ -184,6 +184,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, ending):
     assert peaks[1] <= 1.3 * peaks[0]
 
 
+@pytest.mark.slow
 def test_the_example(tmp_path):
     assert "Worst: ES" in run_example("shards_processes.py", tmp_path)
 

@@ -52,6 +52,7 @@ def test_an_old_span_that_gains_labels_is_judged_again():
     assert (alert["value"], alert["span"][1]) == (0, "2023-11-14T23:05:00+00:00")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", DELAYS)
 def test_a_bad_day_is_one_alarm_that_stays_on(delay):
     (fired, start), (resolved, end) = changes([0.95] * 5 + [0.4] * 24 + [0.95] * 14, delay)

@@ -39,6 +39,7 @@ def test_a_weight_comes_with_either_half(model):
     assert {cause for cause, n in monitor.status()["bad"].items() if n} == {"missing_field", "bad_weight"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more", [{}, {"settle": "1h"}, {"settle": "3h", "default_label": 0}, {"model": "country"}]
 )

@@ -52,6 +52,7 @@ def test_spellings_of_one_integer_beside_a_word(tmp_path):
         assert both(path, template, rows, "accuracy") == (expected, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "template",
     [

@@ -113,6 +113,7 @@ def plain_join(events, every, keep):
     return pairs, dict(counters, pairs=len(pairs), coverage=len(pairs) / counters["predictions"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [7, 500, 100_000])
 def test_a_troubled_stream_in_batches_of_any_size(size, tmp_path):
     events = troubled(0, 3000)

@@ -32,6 +32,7 @@ def counted(*arguments):
     return status("db")["events"], status("db")["gaps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", [700, log_file.BLOCK])
 @pytest.mark.parametrize("settle", [None, "1h"])
 def test_files_count_as_their_events_in_order_of_time_do_however_often_it_stops(monkeypatch, block, settle):

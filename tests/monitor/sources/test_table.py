@@ -45,13 +45,13 @@ def put(name, text):
 @pytest.mark.parametrize("clock", ["seconds", "zoned"])
 @pytest.mark.parametrize("name", WRITERS)
 def test_predictions_and_a_file_of_labels_without_times(data, name, clock):
-    kept = data[(data.t // 300 > data.t.max() // 300 - 288) & (data.country == "NA")]
+    kept = data[(data.t // 3600 > data.t.max() // 3600 - 24) & (data.country == "NA")]
     if clock == "zoned":
         data["t"] = pd.to_datetime(data.t, unit="s", utc=True).dt.tz_convert("Asia/Tokyo")
     WRITERS[name](data.drop(columns="y"), name)
     WRITERS[name](data[["id", "y"]].sample(frac=1, random_state=0), f"labels-{name}")
     for _ in range(2):
-        shown = answer("monitor", name, f"labels-{name}", *SCORED)["monitor"]
+        shown = answer("monitor", name, f"labels-{name}", *SCORED, "--every", "1h")["monitor"]
         assert (shown["events"], shown["join"]["pairs"]) == (1000, 500)
     expected = confusion_matrix(kept.y, kept.s >= 0.5)
     assert read("db").total()["NA"].at(0.5).matrix().tolist() == expected.tolist()

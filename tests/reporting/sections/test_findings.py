@@ -191,6 +191,7 @@ def noisy_classes(rng):
     return ff.Confusion().update(y, np.where(rng.random(1000) < 0.2, other, y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "simulate",
     [
