@@ -193,3 +193,14 @@ def test_polars_categories_that_other_columns_share(others):
     column = pl.Series(values, dtype=crowd.dtype)
     check(column, values)
     assert len(opened(column).names) < 10
+
+
+def test_short_columns_of_numpy_strings_owe_nothing_to_those_before():
+    rng = np.random.default_rng(0)
+    many = [f"{i:03}" for i in range(90)]
+    for names in (["cat", "dog"], ["dog"], ["ant", "dog"], ["zzz", "é", ""], many, ["cat", "ca", "dog"]) * 2:
+        for _ in range(3):
+            y, p, by = rng.choice(np.array(names, "U3"), (3, 200))
+            found = ff.Sliced(ff.Confusion()).update(y, p, by=by)
+            assert found == ff.Sliced(ff.Confusion()).update(y.tolist(), p.tolist(), by=by.tolist())
+            assert ff.Confusion(names).update(y, p).accuracy() == (y == p).mean()

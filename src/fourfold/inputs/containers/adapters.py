@@ -23,7 +23,7 @@ from fourfold.inputs.containers.column import (
     stack,
 )
 from fourfold.inputs.containers.tensors import from_jax, to_numpy, torch_opener
-from fourfold.inputs.containers.text import LONG, LONG_UNICODE, from_stream, from_unicode
+from fourfold.inputs.containers.text import LONG, from_stream, from_unicode
 
 Opener = Callable[[Any, str], "Array | Column"]
 
@@ -108,9 +108,9 @@ def _refuse(reason: str) -> Opener:
 def _from_numpy(data: Any, argument: str) -> "Array | Column":
     array = np.asarray(data)
     kind = array.dtype.kind
-    if kind == "U" and array.size >= LONG_UNICODE and array.itemsize:
-        return from_unicode(array)
-    if kind in "OUST":
+    if kind == "U":
+        return from_unicode(array, argument)
+    if kind in "OST":
         return from_objects(array, argument)
     if kind == "M" and _is_key(argument):
         return _from_dates(array, argument)

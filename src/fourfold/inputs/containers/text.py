@@ -1,4 +1,4 @@
-"""Long columns of text, encoded in their own buffers, so that only the distinct strings become objects."""
+"""Columns of text, encoded in their own buffers, so that only the distinct strings become objects."""
 
 import ctypes
 from collections.abc import Callable
@@ -10,14 +10,15 @@ import numpy as np
 
 from fourfold._errors import InputError
 from fourfold._types import Array
-from fourfold.inputs.containers.column import Column
+from fourfold.inputs.containers.column import Column, column_of, from_objects
 from fourfold.kernels.strings import StringIndex
 from fourfold.kernels.threads import share_out
 
 LONG = 4096
 """Fewer rows do not repay the kernel's setting up, let alone its compilation."""
-LONG_UNICODE = 128
-"""The same for NumPy's strings, which are quick to set up and slow to make objects of."""
+_FEW = 64
+_LATELY: dict[tuple[Any, str], tuple[Array, list[str]]] = {}
+"""By dtype and argument, the few strings that short columns have had, sorted. They spare making objects."""
 
 
 class _Chunk(NamedTuple):
@@ -27,8 +28,24 @@ class _Chunk(NamedTuple):
     """The bytes that `places` refers to. For views, the first is the views themselves."""
 
 
-def from_unicode(array: Array) -> Column:
+def from_unicode(array: Array, argument: str) -> "Array | Column":
     """Read a NumPy array of dtype "U"."""
+    if array.size >= LONG and array.itemsize:
+        return _from_long_unicode(array)
+    if array.ndim != 1 or len(array) < _FEW:
+        return from_objects(array, argument)
+    known, names = _LATELY.get(key := (array.dtype, argument), (array, []))
+    if names and known.take(codes := known.searchsorted(array), mode="clip").tobytes() == array.tobytes():
+        return Column(codes, names)
+    column = column_of(from_objects(array, argument))
+    if len(names := sorted({*names, *(column.names or ())})) > _FEW or len(_LATELY) > _FEW:
+        _LATELY.clear()
+    else:
+        _LATELY[key] = np.array(names, array.dtype), names
+    return column
+
+
+def _from_long_unicode(array: Array) -> Column:
     flat, width = np.ascontiguousarray(array).reshape(-1), array.itemsize
     memory, codes = flat.view(np.uint8), np.empty(len(flat), np.int32)
 
