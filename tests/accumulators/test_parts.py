@@ -167,3 +167,29 @@ def test_a_queued_event_that_has_no_room_is_refused_once_and_alone():
         live.to_bytes()
     assert (live.count, live.expired) == (32_772, 1)
     assert ff.from_bytes(live.to_bytes()) == live
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("window_outside", [True, False])
+def test_large_batches_that_move_a_window_equal_small_ones(window_outside, threads):
+    """Each brings a label and a key late, revisits old parts, and has rows with no time."""
+    rng, rows, leaf = np.random.default_rng(0), 800_000, ff.Confusion(missing="skip")
+    window = {"every": 10, "keep": 50}
+    whole = (
+        ff.Windowed(ff.Sliced(leaf), **window) if window_outside else ff.Sliced(ff.Windowed(leaf, **window))
+    )
+    pieces = whole.empty()
+    ff.set_threads(threads)
+    try:
+        for batch in range(3):
+            y, p, by = rng.integers(0, 3, (3, rows))
+            y[-5:], by[-9:] = 7 + batch, 20 + batch
+            time = 30 * batch + np.arange(rows) * 60 // rows + rng.integers(-15, 1, rows)
+            time = np.ma.masked_array(time, rng.random(rows) < 1e-5 * (batch == 2))
+            whole.update(y, p, by=by, time=time)
+            for at in range(0, rows, 40_000):
+                cut = slice(at, at + 40_000)
+                pieces.update(y[cut], p[cut], by=by[cut], time=time[cut])
+            assert whole == pieces
+    finally:
+        ff.set_threads(None)
