@@ -197,15 +197,12 @@ def best_column(example: Any, ranked: bool, then: Stage, spare: int | None = Non
 
 
 def flags(example: Any, *, ignore: Any = None, threshold: Any = None) -> Flagger:
-    """Reads zeros and ones, or with a `threshold` scores, as flags of the same shape.
+    """Reads zeros and ones, or with a `threshold` scores, as contiguous flags of the same shape.
 
     A list has a threshold for each column.
     """
     if isinstance(ignore, str):
         raise Unplanned
-    planes = type(example) is np.ndarray and example.ndim == 2 and example.strides[1] > example.strides[0]
-    if planes and not isinstance(threshold, list):  # A data frame's columns, which are slow to make rows of.
-        return _by_planes(flags(np.empty(2, example.dtype), ignore=ignore, threshold=threshold))
     if threshold is not None or type(example) is not np.ndarray or example.dtype.kind not in "biu":
         dtype = float_type(example)
     else:
@@ -236,17 +233,6 @@ def flags(example: Any, *, ignore: Any = None, threshold: Any = None) -> Flagger
         return out, run(values.ravel(), setting, out.ravel())
 
     return read
-
-
-def _by_planes(read: Flagger) -> Flagger:
-    def read_planes(values: Array) -> tuple[Array, int]:
-        if len(values) < 4096:
-            flat, highest = read(values.ravel("F"))
-            return flat.reshape(values.shape, order="F"), highest
-        planes, highs = zip(*(read(plane.ravel()) for plane in values.T), strict=True)
-        return np.array(planes).T, max(highs)
-
-    return read_planes
 
 
 def label_sets(example: Example, ignore: Any, predictions: Flagger | None, then: Stage) -> Stage:

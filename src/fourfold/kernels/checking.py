@@ -97,7 +97,7 @@ def pass_columns(scores: Array, thresholds: Array, out: Array) -> int:
     return highest  # type: ignore[return-value]
 
 
-@kernel("const strided uint8[:,:], const strided uint8[:,:], const F[:], uint8[:]", allocates=False)
+@kernel("const uint8[:,:], const uint8[:,:], const F[:], uint8[:]", allocates=False)
 def mark_flags(truth: Array, pred: Array, fate: Array, out: Array) -> bool:
     """The fates of rows of flags. False if one that is to be counted has a value that is no flag."""
     valid = True

@@ -14,7 +14,7 @@ from fourfold._types import Array
 from fourfold.kernels.compiler import generic_helper, kernel
 
 MAX_WEIGHT = 1e100  # Sums of weights, and products of two sums, stay finite.
-_TILE = 256
+_PACKED = np.array([1, 1 << 16, 1 << 32, 1 << 48, 0], np.uint64)
 
 
 @generic_helper
@@ -208,52 +208,34 @@ def note_columns(columns: int, weight: Array, fate: Array, parts: Array, most: A
     return True
 
 
-@kernel("const uint8[:], const uint8[:], uint8[:]", allocates=False)
-def find_outcomes(truth: Array, pred: Array, outcomes: Array) -> None:
-    """Turn flags into outcomes: 0 to 3 for TP, FP, FN and TN, and 4 for none."""
+@kernel("const uint8[:,:], const uint8[:,:], const P[:], uint8[:,:], int64[:,:]", allocates=False)
+def find_outcomes(truth: Array, pred: Array, parts: Array, outcomes: Array, keys: Array) -> None:
+    """Turn flags into outcomes, 0 to 3 for TP, FP, FN and TN and 4 for none; key rows by part and those."""
+    flat, true, called = outcomes.reshape(-1), truth.reshape(-1), pred.reshape(-1)
+    for i in range(len(flat)):
+        outcome = np.uint8(np.uint8(true[i] | np.uint8(called[i] << 1)) & 3) ^ np.uint8(3)
+        flat[i] = np.uint8(4) if true[i] > np.uint8(1) else np.uint8(outcome)
+    labels, u = outcomes.shape[1], np.uint64
     for i in range(len(outcomes)):
-        outcome = np.uint8(np.uint8(truth[i] | np.uint8(pred[i] << 1)) & 3) ^ np.uint8(3)
-        outcomes[i] = np.uint8(4) if truth[i] > np.uint8(1) else np.uint8(outcome)
-
-
-@kernel("const strided uint8[:,:], const F[:], int64[:,:], int64[:,:]")
-def sum_outcomes(outcomes: Array, fate: Array, by_row: Array, by_label: Array) -> bool:
-    """Fill `by_row`, (4, rows), and add to `by_label`, (4, labels), leaving out rows that do not count."""
-    (n, labels), u = outcomes.shape, np.uint64
-    if fate is not None and len(fate) != n:
-        return False
-    column, dropped, packed = np.empty(_TILE, np.uint8), np.zeros(_TILE, np.uint8), np.empty(_TILE, u)
-    for start in range(0, n, _TILE):
-        size = min(_TILE, n - start)
-        if fate is not None:
-            for i in range(size):
-                dropped[i] = 4 * (np.uint8(fate[u(start + i)]) != 1)
-        for first in range(0, labels, 0xFFFF):  # Four counts of 16 bits share one sum.
-            packed[:] = 0
-            for j in range(first, min(first + 0xFFFF, labels)):
-                for i in range(size):
-                    column[i] = outcomes[u(start + i), u(j)]
-                total = u(0)
-                for i in range(size):
-                    outcome = u(column[i] | dropped[i])
-                    one = u(outcome < 4) << (outcome * u(16) & u(63))
-                    packed[i], total = packed[i] + one, total + one
-                for at in range(4):
-                    by_label[at, u(j)] += np.int64(total >> u(16 * at)) & 0xFFFF
-            for at in range(4):
-                for i in range(size):
-                    count = np.int64(packed[i] >> u(16 * at)) & 0xFFFF
-                    by_row[at, u(start + i)] = count + by_row[at, u(start + i)] if first else count
-    return True
+        keys[0, i] = keys[1, i] = keys[2, i] = keys[3, i] = keys[4, i] = 0
+    for start in range(0, labels, 0xFFFF):  # Four counts of 16 bits share one sum.
+        for i in range(len(outcomes)):
+            packed = u(0)
+            for j in range(u(start), u(min(start + 0xFFFF, labels))):
+                packed += _PACKED[outcomes[i, j]]
+            for outcome in range(4):  # type: ignore[assignment]
+                keys[1 + outcome, i] += np.int64(packed >> u(16 * outcome)) & 0xFFFF
+    if parts is not None:
+        for i in range(min(len(parts), len(outcomes))):
+            keys[0, i] = parts[i]
 
 
 @kernel(
-    "const strided uint8[:,:], const int64[:], const W[:], const F[:], const P[:], const int64[:], boolean, "
-    "int64[:,:], T[:], C[:], T[:], C[:]"
+    "const uint8[:,:], const W[:], const F[:], const P[:], const int64[:], boolean, int64[:,:], "
+    "T[:], C[:], T[:], C[:]"
 )
 def count_outcomes(
     outcomes: Array,
-    totals: Array,
     weight: Array,
     fate: Array,
     parts: Array,
@@ -265,30 +247,36 @@ def count_outcomes(
     by_row: Array,
     row_carry: Array,
 ) -> bool:
-    """Count each label's outcomes, (4, labels) for a part, and each whole row at its place.
-
-    `totals` are the labels' counts from `sum_outcomes`, which serve where there are no weights or parts.
-    """
+    """Count each label's outcomes, (4, labels) for a part, and each whole row at its place."""
     (n, labels), u = outcomes.shape, np.uint64
     if not _are_valid(n, weight, fate, parts, skip, len(rows)):
         return False
-    sums = np.zeros(0 if weight is None else 5 * labels)  # A few rows' weights need no carry.
+    # Rows of one part are summed apart, in 255 at a time as four bytes, or in plain sums of weights.
+    packed, sums, held = np.zeros(labels, np.uint32), np.zeros(5 * labels), 0
     for i in range(n):
         amount: Any = 1
         if weight is not None:
             amount = weight[i]
         if places[i] >= 0:
             _add(by_row, row_carry, u(places[i]), amount)
+            held += 1
             for j in range(u(labels)):
+                outcome = outcomes[i, j]
                 if parts is not None:
-                    at = (parts[i] * 4 + (outcomes[i, j] & 3)) * labels + np.int64(j)
-                    _add(by_label, label_carry, u(at), amount * (outcomes[i, j] < 4))
+                    at = (parts[i] * 4 + (outcome & 3)) * labels + np.int64(j)
+                    _add(by_label, label_carry, u(at), amount * (outcome < 4))
                 elif weight is not None:
-                    sums[u(outcomes[i, j]) * u(labels) + u(j)] += amount
-        if parts is None and (i == n - 1 or (weight is not None and i % _TILE == _TILE - 1)):
+                    sums[u(outcome) * u(labels) + u(j)] += amount
+                else:
+                    packed[j] += np.uint32(outcome < 4) << np.uint32(8 * (outcome & 3))
+        if parts is None and (held == 255 or i == n - 1):
             for at in range(4 * labels):
-                _add(by_label, label_carry, at, totals[at] if weight is None else sums[at])
-            sums[:] = 0
+                if weight is not None:
+                    _add(by_label, label_carry, at, sums[at])
+                    sums[at] = 0
+                else:
+                    _add(by_label, label_carry, at, np.int64(packed[at % labels] >> 8 * (at // labels)) & 255)
+            packed[:], held = 0, 0
     _count_rows(n, weight, fate, parts, rows)
     return True
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from fourfold._types import Array
-from fourfold.kernels.compiler import Family, generic_helper, helper, kernel
+from fourfold.kernels.compiler import Family, helper, kernel
 
 _MANY = 2048
 
@@ -29,11 +29,11 @@ def _slot(width: int, keys: Array, i: np.uint64, known: Array, slots: Array) -> 
     return slot
 
 
-@generic_helper
+@kernel("const int64[:,:], int64[:]", allocates=False)
 def _place(keys: Array, out: Array) -> int:
-    """Where many keys lie in a box of few cells, put the cell of each in `out`. Return the cells, or 0."""
+    """Where keys lie in a box of few cells, put the cell of each in `out`. Return the cells, or 0."""
     n, cells = keys.shape[1], 1
-    for j in range(len(keys) if n >= _MANY else 0):
+    for j in range(len(keys)):
         low = high = keys[j, 0]
         for i in range(n):
             low, high = min(low, keys[j, i]), max(high, keys[j, i])
@@ -42,10 +42,13 @@ def _place(keys: Array, out: Array) -> int:
         for i in range(n if high > low or not j else 0):
             out[i] = np.int64(np.uint32(keys[j, i] - low)) * np.int64(np.uint32(cells)) + (out[i] if j else 0)
         cells *= high - low + 1
-    return cells if n >= _MANY else 0
+    return cells
 
 
-@kernel("N, const int64[:,:], const F[:], boolean, int64[:,:], int32[:], int64[:], int64[:]")
+@kernel(
+    "N, const int64[:,:], const F[:], boolean, int64[:,:], int32[:], int64[:], int32[:], int64[:]",
+    allocates=False,
+)
 def _number(
     width: tuple[int, ...],
     keys: Array,
@@ -54,12 +57,15 @@ def _number(
     known: Array,
     slots: Array,
     sizes: Array,
+    found: Array,
     out: Array,
 ) -> bool:
-    """False if it stopped for want of room, or because some known keys are not yet in their slots."""
+    """False if it stopped for want of room, or because some known keys are not yet in their slots.
+
+    `found` has -1 for each cell that `_place` has put in `out`, so that each is hashed once. It may be empty.
+    """
     if sizes[1] < sizes[0] or (add and len(slots) == 1):
         return False
-    found = np.full(_place(keys, out), -1, np.int32)
     for i in range(np.uint64(keys.shape[1])):
         if fate is not None and np.uint8(fate[i]) != 1:
             out[i] = -1
@@ -89,6 +95,7 @@ def _catch_up(known: Array, slots: Array, sizes: Array) -> None:
 
 
 _NO_SLOTS: Array = np.full(1, -1, np.int32)
+_NO_CELLS = _NO_SLOTS[:0]
 
 
 @functools.cache
@@ -148,7 +155,10 @@ class Index:
         out = np.empty(keys.shape[1], np.int64)
         family, width = _numbering(len(keys))
         number = family[None if fate is None else fate.dtype]
-        while not number(width, keys, fate, add, *self._arrays, out):
+        while True:
+            found = _NO_CELLS if len(out) < _MANY else np.full(_place(keys, out), -1, np.int32)
+            if number(width, keys, fate, add, *self._arrays, found, out):
+                return out
             if add and self.size == self.capacity:
                 self.room(max(min(3 * self.size, len(out)), 16))
             known, slots, sizes = self._arrays
@@ -156,7 +166,6 @@ class Index:
                 slots = np.full(2 << max(self.capacity, 64).bit_length(), -1, np.int32)
                 self._arrays = known, slots, sizes
             _catch_up(known, slots, sizes)
-        return out
 
 
 def ranks(columns: "Array | list[Array]") -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """The store of a `MultiLabel`: TP, FP, FN and TN for each label, and a histogram of those of each row."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fourfold.inputs.labels.rules import LabelRules
 from fourfold.inputs.plan import Example, Stage
 from fourfold.inputs.reduction import Needs
 from fourfold.inputs.rows import Rows
-from fourfold.kernels.counting import count_outcomes, find_outcomes, sum_outcomes
+from fourfold.kernels.counting import count_outcomes, find_outcomes
 from fourfold.kernels.hashing import Index, ranks
 from fourfold.state.format import Dump, part_sums, require
 
@@ -71,23 +71,16 @@ class LabelCounts(Store):
             self._rules.missing == "skip",
             self._by_label.flat(),
         )
-        find, sum_up = find_outcomes.unchecked(), sum_outcomes.family()
+        find = find_outcomes.unchecked(numbers)
         count = count_outcomes.family((weights,), (numbers, *self._by_label.dtypes))
 
         def stage(truth: Any, pred: Any, weight: Any, fate: Any, parts: Any) -> bool:
-            kind = None if fate is None else fate.dtype
-            order: Literal["C", "F"] = "C" if truth.flags.c_contiguous else "F"
-            outcomes, keys = np.empty(truth.shape, np.uint8, order), np.empty((5, len(truth)), np.int64)
-            totals = np.zeros((4, self._size), np.int64)
-            find(truth.ravel(order), pred.ravel(order), outcomes.ravel(order))
-            if not sum_up[kind](outcomes, fate, keys[1:], totals) or (
-                parts is not None and len(parts) != len(truth)
-            ):
-                return False
-            keys[0] = 0 if parts is None else parts
+            outcomes, keys = np.empty(truth.shape, np.uint8), np.empty((5, len(truth)), np.int64)
+            find(truth, pred, parts, outcomes, keys)
             places = self._number(keys, fate)
-            where = (rows, *by_label, *self._by_row.flat())
-            return bool(count[kind](outcomes, totals.ravel(), weight, fate, parts, places, skip, *where))
+            return count[None if fate is None else fate.dtype](  # type: ignore[no-any-return]
+                outcomes, weight, fate, parts, places, skip, rows, *by_label, *self._by_row.flat()
+            )
 
         return stage
 

@@ -115,7 +115,7 @@ class Sketches:
         """`targets` has a sketch for each group and column, and `shifts` the least that each may have."""
         kinds = (scores.dtype, _dtype(weight), _dtype(groups))
         bins, spans = self._bins, self._spans[targets]
-        if 0 < spans[:, _SIZE].sum() <= scores.size // 2:
+        if not in_order and 0 < spans[:, _SIZE].sum() <= scores.size // 2:
             bins, truth = _packed(bins, spans), truth.copy()
             spans[:, _START] = spans[:, _SIZE].cumsum() - spans[:, _SIZE]
             sketch.absorb[kinds](scores, truth, weight, groups, bins, spans, self.mirrored)
