@@ -1,6 +1,6 @@
 """The positives and negatives at each score, in a bounded number of bins for each part and column."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,16 @@ _START, _SIZE, _SHIFT = range(3)
 _ROUND = 1 << 17
 """Bins that are pooled at a time."""
 _POWERS = 2 ** np.arange(64, dtype=np.uint64)
+
+
+class _Runs(NamedTuple):
+    """Some sketches and the sorted entries to add to them, as `merge_runs` takes them."""
+
+    bins: Array
+    spans: Array
+    ends: Array
+    entries: Array
+    amounts: "Array | None"
 
 
 class Sketches:
@@ -63,7 +73,8 @@ class Sketches:
         """Add (row, column) scores to the parts `targets[groups]`. A truth of 2 leaves a cell out."""
         if weight is not None and not weight.all():
             truth = np.where(weight[:, None] > 0, truth, np.uint8(2))
-        self._prepare_cells(self._of(targets), groups, scores, truth, weight, change)
+        targets = self._of(targets)
+        self._prepare_runs(targets, self._dealt(targets, groups, scores, truth, weight), change)
 
     def prepare_add(self, other: Self, move: Move, change: Change) -> None:
         spans, targets = other._spans[other._of(move.sources)], self._of(move.targets)
@@ -92,27 +103,20 @@ class Sketches:
     def _prepare_sketches(
         self, other: Self, spans: Array, groups: Array, targets: Array, factors: Any, change: Change
     ) -> None:
-        shifts, most = np.zeros(len(targets), np.int64), 2 * int(spans[:, _SIZE].sum())
-        np.maximum.at(shifts, groups, spans[:, _SHIFT])
-        rows = np.empty(most, np.int64), np.empty((most, 1)), np.empty((most, 1), np.uint8), np.empty(most)
-        size = sketch.to_rows[_dtype(factors),](other._bins, spans, groups, factors, *rows)
-        owners, scores, truth, weight = (column[:size] for column in rows)
-        self._prepare_cells(
-            targets, owners, scores, truth, weight, change, shifts, len(groups) == len(targets)
-        )
+        runs = self._dealt(targets, *other._as_rows(spans, groups, factors), len(groups) == len(targets))
+        np.maximum.at(runs.spans[:, _SHIFT], groups, spans[:, _SHIFT])
+        self._prepare_runs(targets, runs, change)
 
-    def _prepare_cells(
-        self,
-        targets: Array,
-        groups: Any,
-        scores: Array,
-        truth: Array,
-        weight: Any,
-        change: Change,
-        shifts: "Array | int" = 0,
-        in_order: bool = False,
-    ) -> None:
-        """`targets` has a sketch for each group and column, and `shifts` the least that each may have."""
+    def _as_rows(self, spans: Array, groups: Array, factors: Any) -> tuple[Array, Array, Array, Array]:
+        most = 2 * int(spans[:, _SIZE].sum())
+        rows = np.empty(most, np.int64), np.empty((most, 1)), np.empty((most, 1), np.uint8), np.empty(most)
+        size = sketch.to_rows[_dtype(factors),](self._bins, spans, groups, factors, *rows)
+        return rows[0][:size], rows[1][:size], rows[2][:size], rows[3][:size]
+
+    def _dealt(
+        self, targets: Array, groups: Any, scores: Array, truth: Array, weight: Any, in_order: bool = False
+    ) -> _Runs:
+        """`targets` has a sketch for each group and column."""
         kinds = (scores.dtype, _dtype(weight), _dtype(groups))
         bins, spans = self._bins, self._spans[targets]
         if not in_order and 0 < spans[:, _SIZE].sum() <= scores.size // 2:
@@ -130,7 +134,10 @@ class Sketches:
         del cells
         if not in_order:
             _sort(ends, entries, amounts)
-        np.maximum(spans[:, _SHIFT], shifts, out=spans[:, _SHIFT])
+        return _Runs(bins, spans, ends, entries, amounts)
+
+    def _prepare_runs(self, targets: Array, runs: _Runs, change: Change) -> None:
+        bins, spans, ends, entries, amounts = runs
         sizes = spans[:, _SIZE] + ends[1::2]
         sizes[1:] -= ends[1:-1:2]
         out = np.empty((int(np.minimum(sizes, self.most).sum() + max(sizes.max() - self.most, 0)), 4))
