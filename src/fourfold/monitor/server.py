@@ -1,5 +1,6 @@
 """A monitor's port: the live page, /metrics, /status and /healthz."""
 
+import ctypes
 import json
 import socket
 import sys
@@ -53,7 +54,14 @@ class Shared:
             else:
                 self._under_way = None
                 result.set_result(body)
+            _release_memory()
         return result.result()
+
+
+def _release_memory() -> None:
+    """glibc keeps what a thread has freed for that thread's arena, and each request may get another."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class Server(ThreadingTCPServer):
