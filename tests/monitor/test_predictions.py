@@ -13,6 +13,7 @@ import fourfold as ff
 from fourfold.cli.app import app
 from fourfold.monitor import read, reduction
 from fourfold.monitor.snapshots import page_of, report_of, snapshot
+from fourfold.reporting.document import web_page
 from tests.accumulators.predictions.test_reference import draw
 from tests.monitor.streams import T0, event, lines, troubled, watch
 
@@ -199,7 +200,7 @@ def test_a_large_page_draws_estimates_beside_measured_values(monkeypatch):
     y, scores = draw(RNG, 2000)
     with watch(ff.Scores(), id="id", reference=REFERENCE) as monitor:
         monitor.update(scored(scores[:1000], 0, 7200, y[:1000]) + scored(scores[1000:], 7200, 60_000))
-    page = report_of(*monitor._snapshot())._page()
+    page = web_page(report_of(*monitor._snapshot()))
     assert "2,000 predictions, 1,000 labelled rows" in page and "measured recall" in page
 
 

@@ -16,6 +16,7 @@ import fourfold as ff
 from fourfold.monitor import status
 from fourfold.monitor.server import Shared
 from fourfold.monitor.snapshots import report_of
+from fourfold.reporting.document import web_page
 from tests.monitor.streams import event, logged, troubled, watch
 from tests.monitor.test_prometheus import get, scrape
 
@@ -123,8 +124,8 @@ def test_the_four_counts_have_a_label_for_each_field(template):
 def test_large_windows_are_read_in_pieces_to_the_same_figures(monkeypatch):
     with watch(id="id", by="country", every="1m", keep="8h") as monitor:
         monitor.update(troubled(0, 1000))
-    whole, page = scrape(monitor), report_of(*monitor._snapshot())._page()
+    whole, page = scrape(monitor), web_page(report_of(*monitor._snapshot()))
     monkeypatch.setattr("fourfold.monitor.reduction.SMALL", 50)
     assert scrape(monitor) == pytest.approx(whole, nan_ok=True)
-    assert report_of(*monitor._snapshot())._page().count("<td") == page.count("<td")
+    assert web_page(report_of(*monitor._snapshot())).count("<td") == page.count("<td")
     assert monitor._snapshot()[0].total() == monitor.windows().total()

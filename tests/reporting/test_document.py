@@ -231,7 +231,6 @@ def test_a_live_page_refreshes_and_has_its_counters_and_alerts():
     assert {"Bad events", "1,200", "recall < 0.9"} <= set(page.texts)
     assert "No alert is firing." in web_page(report, alerts=[])
     assert "Alerts" not in web_page(report)
-    assert report._page(refresh=5, alerts=[]) == web_page(report, refresh=5, alerts=[])
 
 
 def test_a_thousand_classes_and_slices_show_the_worst():

@@ -36,9 +36,6 @@ class Report:
     def _repr_html_(self) -> str:
         return page.fragment(self._content(page=True), self._made)
 
-    def _page(self, **status: Any) -> str:
-        return web_page(self, **status)
-
     def _content(self, page: bool) -> Content:
         return sections.content(self._moment, self._findings, page)
 
