@@ -11,7 +11,7 @@ import pytest
 from pyarrow import csv, parquet
 
 from benchmarks.data import labels
-from benchmarks.processes import compile_fourfold, measure
+from benchmarks.processes import measure
 
 ROWS = 10_000_000
 PEER = """
@@ -36,7 +36,6 @@ print(json.dumps(connection.sql(query).fetchall()))
 
 @pytest.fixture(scope="module")
 def table():
-    compile_fourfold()
     measure("-c", "import duckdb, pandas, sklearn.metrics")  # No peer is timed on a cold disk.
     rng = np.random.default_rng(0)
     label = rng.integers(0, 10, ROWS)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from benchmarks.processes import compile_fourfold, measure
+from benchmarks.processes import measure
 from benchmarks.sources import SOURCES, evaluate, loop
 
 ROWS = 10_000_000
@@ -34,7 +34,6 @@ def test_time(race, paths, kind):
 @pytest.mark.parametrize("kind", SOURCES)
 def test_memory(race, paths, kind):
     program = "import sys; from benchmarks.sources import evaluate; print(evaluate(*sys.argv[1:]).count)"
-    compile_fourfold()
     small, large = (measure("-c", program, kind, path) for path in paths)
     assert (int(small.output), int(large.output)) == (ROWS // 10, ROWS)
     work = f"`evaluate`, 10 million rows of {kind}: peak memory"
