@@ -66,7 +66,7 @@ class Cells:
 
     @property
     def shape(self) -> tuple[bool, int | None]:
-        """Equal for those whose rows can be added as they are."""
+        """Equal for those that are laid out alike."""
         return self.joint, None if self.index else self.width
 
     def entries(self, move: Move | None = None) -> Entries:
